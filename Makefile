@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo airflow test lint soak cluster-test bench
+
+demo: .venv/base
+	$(BIN)/python -m demo
+
+airflow: .venv/base
+	$(BIN)/python -m demo.serve
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/base
+	$(BIN)/python -m tests.soak --kills 1000
+
+cluster-test: .venv/dev
+	$(BIN)/pytest -m cluster
+
+.venv/base: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/dev: .venv/base
+	$(INSTALL) --editable '.[dev]'
+	touch $@

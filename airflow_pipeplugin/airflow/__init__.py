@@ -1,0 +1,1 @@
+"""Turns a plan into Airflow task groups. The only layer that imports Airflow."""

@@ -1,0 +1,1 @@
+"""Pipes, datasets and the loader."""

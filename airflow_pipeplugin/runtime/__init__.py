@@ -1,0 +1,1 @@
+"""Runs one task of a plan, and a whole plan locally."""

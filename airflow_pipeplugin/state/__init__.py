@@ -1,0 +1,1 @@
+"""Deltas, the codec, the journal and storage."""

@@ -1,0 +1,1 @@
+"""Worker processes and the protocol that they speak. Knows nothing of files or plans."""
