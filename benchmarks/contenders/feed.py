@@ -1,0 +1,106 @@
+"""Shuffled batches of 64 from an indexed dataset. Each contender reports the seconds of one whole epoch."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+BATCH, WORKERS = 64, 2
+SHAPES = {"small": ((32,), np.float32, 100_000), "large": ((3, 224, 224), np.uint8, 512)}
+
+
+class Samples:
+    def __init__(self, kind: str, batches: int) -> None:
+        shape, dtype, distinct = SHAPES[kind]
+        self.values = np.random.default_rng(0).integers(0, 255, (distinct, *shape), dtype=np.uint8).astype(dtype)
+        self.length, self.distinct = batches * BATCH, distinct
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.values[index % self.distinct], index
+
+
+def numpy_collate(items: list[tuple[Any, int]]) -> tuple[Any, Any]:
+    values, labels = zip(*items, strict=True)
+    return np.array(values), np.array(labels)
+
+
+def consume(batches: Iterable[Any]) -> dict[str, Any]:
+    start, labels = time.perf_counter(), []
+    for _values, label in batches:
+        labels.append(int(label[0]))
+    return {"seconds": time.perf_counter() - start, "check": len(set(labels))}
+
+
+def as_tensors(batches: Iterable[Any]) -> Iterable[Any]:
+    """Cuts long numpy batches into ones of 64, so that a tuned peer may send several in one message."""
+    from torch import from_numpy
+
+    def cut() -> Iterable[Any]:
+        for values, labels in batches:
+            for start in range(0, len(labels), BATCH):
+                yield from_numpy(values[start : start + BATCH]), from_numpy(labels[start : start + BATCH])
+
+    return cut()
+
+
+def ours(kind: str, batches: int) -> dict[str, Any]:
+    import torch  # noqa: F401
+
+    from airflow_pipeplugin import Loader
+
+    return consume(Loader(Samples(kind, batches), BATCH, shuffle=True, num_workers=WORKERS, tensors=True))
+
+
+def torch(kind: str, batches: int, tuned: bool = False) -> dict[str, Any]:
+    from torch.utils.data import DataLoader
+
+    return _torch_style(DataLoader, Samples(kind, batches), tuned)
+
+
+def torchdata(kind: str, batches: int, tuned: bool = False) -> dict[str, Any]:
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    return _torch_style(StatefulDataLoader, Samples(kind, batches), tuned)
+
+
+def _torch_style(loader: Any, samples: Samples, tuned: bool) -> dict[str, Any]:
+    if tuned:
+        return consume(as_tensors(loader(samples, BATCH * 16, True, num_workers=WORKERS, collate_fn=numpy_collate)))
+    return consume(loader(samples, BATCH, True, num_workers=WORKERS))
+
+
+def grain(kind: str, batches: int) -> dict[str, Any]:
+    import grain
+    from absl import flags
+
+    flags.FLAGS(["grain"])
+    batched = grain.MapDataset.source(Samples(kind, batches)).shuffle(seed=0).batch(BATCH)
+    threads = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+    return consume(batched.to_iter_dataset(threads).mp_prefetch(grain.MultiprocessingOptions(num_workers=WORKERS)))
+
+
+def spdl(kind: str, batches: int) -> dict[str, Any]:
+    from spdl.pipeline import PipelineBuilder
+
+    samples, step = Samples(kind, batches), BATCH * (16 if kind == "small" else 1)
+
+    def index_lists() -> Iterable[list[int]]:
+        order = np.random.default_rng(0).permutation(len(samples))
+        for start in range(0, len(order), step):
+            yield order[start : start + step].tolist()
+
+    def load(indices: list[int]) -> tuple[Any, Any]:
+        items = [samples[index] for index in indices]
+        if kind == "small":
+            return numpy_collate(items)
+        return np.stack([values for values, _ in items]), np.array(indices)  # np.stack frees the GIL
+
+    builder = PipelineBuilder().add_source(index_lists()).pipe(load, concurrency=WORKERS, output_order="input")
+    pipeline = builder.add_sink(4).build(num_threads=WORKERS)
+    batches_of_64 = as_tensors(pipeline)
+    with pipeline.auto_stop():
+        return consume(batches_of_64)
