@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo airflow test lint soak cluster-test bench
+.PHONY: proto demo airflow test lint soak cluster-test bench
 
 demo: .venv/base
 	$(BIN)/python -m demo
@@ -24,6 +24,12 @@ soak: .venv/base
 
 cluster-test: .venv/dev
 	$(BIN)/pytest -m cluster
+
+# Generated code refuses a runtime older than its generator, so this one carries protobuf 5.29.
+proto:
+	$(PYTHON) -m venv .venv/proto
+	.venv/proto/bin/pip install --quiet 'grpcio-tools==1.71.*'
+	.venv/proto/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. airflow_pipeplugin/plan/plan.proto
 
 .venv/base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
