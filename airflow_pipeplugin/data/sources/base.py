@@ -1,0 +1,74 @@
+"""What every source offers: an input frozen into a listing, and that listing cut into chunks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from airflow_pipeplugin.data.block import Block
+from airflow_pipeplugin.data.references import Blob
+from airflow_pipeplugin.data.stream import Setting
+
+LARGE_CHUNK_BYTES = 2 << 20
+SMALL_INPUT_CHUNKS = 128
+
+
+def chunk_size(total: int, largest: int = LARGE_CHUNK_BYTES) -> int:
+    """A small input is cut finely, so that a slow function uses every worker and a kill loses little."""
+    return max(1, min(total // SMALL_INPUT_CHUNKS, largest))
+
+
+class Chunks(ABC):
+    """A sequence of pieces, each of one or more chunks, that depends only on the input.
+
+    `split` runs in the parent and `read` in any worker. Chunks and this object can be pickled.
+    """
+
+    seekable = True  # each piece is exactly one chunk
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def weight(self, piece: int) -> int:
+        """The piece's share of the work, for progress."""
+        return 1
+
+    def split(self, piece: int, start: int = 0) -> Iterator[Any]:
+        """The piece's chunks from number `start` on. A piece has at least one."""
+        return iter([piece][start:])
+
+    @abstractmethod
+    def read(self, chunk: Any) -> Block:
+        """Fresh records, which the caller may change. Raises `InputChangedError` if a file has changed."""
+
+    @abstractmethod
+    def describe(self, chunk: Any) -> str: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(ABC):
+    """Where a pipe's records come from. Building one touches no storage."""
+
+    name: ClassVar[str]
+
+    paths: Any = ()  # a tuple of paths, each as the user gave it
+    only_new: bool = False
+
+    @abstractmethod
+    def freeze(self, setting: Setting, taken: Set[bytes] = frozenset()) -> Any:
+        """The input as it is now, less what other runs have taken, as a compact value that the codec can store."""
+
+    @abstractmethod
+    def open(self, listing: Any, setting: Setting, *, verify: bool, arrow: bool = False) -> Chunks:
+        """With `verify`, raises `InputChangedError` unless the listing still holds. `arrow` asks for tables."""
+
+    def identities(self, listing: Any) -> list[bytes]:
+        """16 bytes for each thing in the listing, for later runs' `taken`."""
+        return []
+
+    def blob_names(self) -> list[str]:
+        return [path.name for path in self.paths if isinstance(path, Blob)]
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and keyword arguments of the call that made this source, without those left at default."""
+        return (), {}
