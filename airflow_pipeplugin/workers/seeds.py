@@ -1,0 +1,118 @@
+"""Seeds, and the global generators of `random`, numpy and torch. Neither library is imported for this."""
+
+import random
+import struct
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import xxhash
+
+from airflow_pipeplugin.workers.imports import after_import
+
+_TWISTER = struct.Struct("<625I")
+_LOW_WORD = 0xFFFFFFFF
+
+# The seed or state that a library's generator will be given once the user's code imports it.
+_promised: dict[str, Any] = {}
+
+
+def derive(*parts: object) -> int:
+    """A seed below 2**62 from numbers and strings, the same in every process."""
+    return xxhash.xxh3_64_intdigest(repr(parts).encode()) >> 2
+
+
+def seed_globals(seed: int, *, devices: bool = False) -> None:
+    """Seed all three generators, cheaply enough for every batch. `devices` adds torch's accelerators, which is slow."""
+    random.seed(seed)
+    _set("numpy.random", seed & _LOW_WORD)
+    _set("torch", {"devices_seed": seed} if devices else seed)
+
+
+def seed_worker(base: int, worker_id: int) -> None:
+    """Seed a worker or a lane, by the formula of torch's own workers."""
+    random.seed(base + worker_id)
+    _set("numpy.random", [worker_id, base & _LOW_WORD, base >> 32, 0])
+    _set("torch", base + worker_id)
+
+
+def capture_globals() -> dict[str, Any]:
+    """The state of the generators, in plain values that can be stored."""
+    _, words, gauss = random.getstate()
+    state = {"random": {"words": _TWISTER.pack(*words), "gauss": gauss}}
+    for name, (get, _) in _LIBRARIES.items():
+        if name in _promised:
+            state[name] = _promised[name]
+        elif name in sys.modules:
+            state[name] = get(sys.modules[name])
+    return state
+
+
+def restore_globals(state: dict[str, Any]) -> None:
+    random.setstate((random.Random.VERSION, _TWISTER.unpack(state["random"]["words"]), state["random"]["gauss"]))
+    for name in _LIBRARIES:
+        if name in state:
+            _set(name, state[name])
+        else:
+            _promised.pop(name, None)
+
+
+def _set(name: str, value: Any) -> None:
+    if name in _promised:
+        _promised[name] = value
+    elif name in sys.modules:
+        _LIBRARIES[name][1](sys.modules[name], value)
+    else:
+        _promised[name] = value
+        after_import(name, "seed", partial(_keep_promise, name))
+
+
+def _keep_promise(name: str, _: ModuleType) -> None:
+    if name in _promised:
+        _set(name, _promised.pop(name))
+
+
+def _get_numpy(module: ModuleType) -> dict[str, Any]:
+    state: dict[str, Any] = module.get_state(legacy=False)
+    if state["bit_generator"] == "MT19937":
+        state["state"]["key"] = state["state"]["key"].astype("<u4", copy=False).tobytes()
+    return state
+
+
+def _set_numpy(module: ModuleType, value: int | list[int] | dict[str, Any]) -> None:
+    if isinstance(value, int):
+        module.seed(value)
+    elif isinstance(value, list):
+        module.seed(module.SeedSequence(value).generate_state(4))
+    elif value["bit_generator"] == "MT19937":
+        key = struct.unpack("<624I", value["state"]["key"])
+        module.set_state({**value, "state": {**value["state"], "key": key}})
+    else:
+        module.set_state(value)
+
+
+def _get_torch(torch: ModuleType) -> dict[str, Any]:
+    import ctypes
+
+    states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
+    cpu, *cuda = (ctypes.string_at(state.data_ptr(), state.numel()) for state in states)
+    return {"cpu": cpu, "cuda": cuda}
+
+
+def _set_torch(torch: ModuleType, value: int | dict[str, Any]) -> None:
+    if isinstance(value, int):
+        torch.default_generator.manual_seed(value)
+    elif "devices_seed" in value:
+        torch.manual_seed(value["devices_seed"])
+    else:
+        cpu, *cuda = (torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in (value["cpu"], *value["cuda"]))
+        torch.set_rng_state(cpu)
+        torch.cuda.set_rng_state_all(cuda)
+
+
+_LIBRARIES: dict[str, tuple[Callable[[ModuleType], Any], Callable[[ModuleType, Any], None]]] = {
+    "numpy.random": (_get_numpy, _set_numpy),
+    "torch": (_get_torch, _set_torch),
+}
