@@ -1,0 +1,102 @@
+"""The two kinds of stage: those that need only their own chunk, and scans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+if TYPE_CHECKING:
+    from airflow_pipeplugin.data.stages.rows import Rows
+    from airflow_pipeplugin.data.stream import Setting
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One call in a pipe. Its positional fields are the call's arguments, and its keyword-only fields the options."""
+
+    name: ClassVar[str]
+    order_dependent: ClassVar[bool] = False
+    args: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+
+    def function(self) -> Function | None:
+        """The function or class that the stage calls. `apply` and `scan` get it built, and bound to `args`."""
+        return None
+
+    def apply(self, rows: Rows, fn: Function) -> Rows:
+        raise NotImplementedError
+
+
+class Decider(Protocol):
+    """The parent's half of a scan. Deciding runs ahead of what has been delivered; only `commit` moves the state."""
+
+    def decide(self, summary: Any) -> tuple[Any, Any]:
+        """The answer for the next chunk, and the change to commit once that chunk has been delivered."""
+
+    def commit(self, change: Any) -> None: ...
+
+    def state(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Scan(Stage):
+    """A stage whose work on a chunk depends on the chunks before it."""
+
+    order_dependent: ClassVar[bool] = True
+
+    def scan(self, rows: Rows, fn: Function) -> Generator[Any, Any, Rows]:
+        """The worker's half: yield one summary of the chunk, receive the answer, and return the result."""
+        raise NotImplementedError
+
+    def decider(self, state: Any, setting: Setting) -> Decider:
+        """`state` is None at the start of a pass."""
+        raise NotImplementedError
+
+
+class Fold:
+    """A decider whose whole state is one small value, which `step(value, summary) -> (answer, value)` replaces."""
+
+    def __init__(self, step: Callable[[Any, Any], tuple[Any, Any]], value: Any) -> None:
+        self._step = step
+        self._ahead = self._committed = value
+
+    def decide(self, summary: Any) -> tuple[Any, Any]:
+        answer, self._ahead = self._step(self._ahead, summary)
+        return answer, self._ahead
+
+    def commit(self, change: Any) -> None:
+        self._committed = change
+
+    def state(self) -> Any:
+        return self._committed
+
+
+def require_count(value: object, what: str, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be a whole number, not {value!r}")
+    if value.__index__() < least:
+        raise ValueError(f"{what} must be at least {least}, not {value!r}")
+
+
+def require_callable(value: object, stage: str) -> None:
+    if not callable(value):
+        raise TypeError(f"{stage} takes a function or a class, not {value!r}")
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The values inside plain dicts, lists and tuples: wherever a `Blob` or `Conn` may stand."""
+    if type(value) in (dict, list, tuple):
+        for member in value.values() if type(value) is dict else value:
+            yield from leaves(member)
+    else:
+        yield value
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) is dict:
+        return {key: map_leaves(change, member) for key, member in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_leaves(change, member) for member in value)
+    return change(value)

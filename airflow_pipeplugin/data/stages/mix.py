@@ -1,0 +1,37 @@
+"""The source that draws its records from other pipes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from airflow_pipeplugin.data.pipe import Pipe
+
+
+@dataclass(frozen=True)
+class Mix:
+    name: ClassVar[str] = "mix"
+    pipes: Sequence[Pipe]
+    weights: Sequence[float] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.pipes, Sequence) or not self.pipes:
+            raise TypeError(f"mix takes a list of one or more pipes, not {self.pipes!r}")
+        for pipe in self.pipes:
+            if not hasattr(pipe, "stages") or pipe.sink is not None:
+                raise TypeError(f"mix takes pipes that have no sink, not {pipe!r}")
+        object.__setattr__(self, "pipes", tuple(self.pipes))
+        if self.weights is None:
+            return
+        object.__setattr__(self, "weights", tuple(self.weights))
+        if len(self.weights) != len(self.pipes):
+            raise ValueError(f"mix has {len(self.pipes)} pipes but {len(self.weights)} weights; give one for each")
+        if not all(0 <= weight < math.inf for weight in self.weights) or not any(self.weights):
+            raise ValueError(f"mix: weights must be zero or more, and not all zero: {list(self.weights)}")
+
+    @property
+    def paths(self) -> tuple[Any, ...]:
+        return tuple(path for pipe in self.pipes for path in pipe.source_paths())
