@@ -1,0 +1,169 @@
+"""Values to bytes and back, with their exact types, and with no pickle unless that is allowed.
+
+Scalars are MessagePack's own. All else is an array that starts with a tag, such as `["tuple", [1, 2]]`.
+"""
+
+import pickle
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+
+from airflow_pipeplugin.state import frame
+from airflow_pipeplugin.state.errors import FormatError, UnstorableError
+from airflow_pipeplugin.state.kinds.registry import Memory, kind_named, kind_of, register
+from airflow_pipeplugin.state.storage import Bytes
+
+__all__ = ["SCALARS", "decode", "encode", "encode_pieces", "register"]
+
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+LARGE = 4096  # longer bytes are written beside the tree rather than copied into it
+
+_pack = msgspec.msgpack.encode
+
+
+def encode(value: Any, *, name: str = "value", allow_pickle: bool = False) -> bytes:
+    """Raises `UnstorableError`, which gives the path to the culprit, starting from `name`."""
+    return b"".join(encode_pieces(value, name=name, allow_pickle=allow_pickle))
+
+
+def encode_pieces(value: Any, *, name: str = "value", allow_pickle: bool = False) -> list[Bytes]:
+    """The same bytes, not joined. A piece that is a memoryview shares memory with the value."""
+    encoder = _Encoder(allow_pickle)
+    try:
+        return frame.seal(_pack(encoder.tree(value)), encoder.buffers)
+    except _Refusal as refusal:
+        raise UnstorableError(refusal.explain(name, allow_pickle)) from refusal.__cause__
+    except RecursionError:
+        raise UnstorableError(f"Cannot store {name}: it contains itself, or is nested too deeply.") from None
+
+
+def decode(data: Bytes, *, allow_pickle: bool = False) -> Any:
+    """A new, writable value. Raises `DamagedError`, or `FormatError` for a newer version or a forbidden pickle."""
+    tree, buffers = frame.unseal(data)
+    return _Decoder(buffers, allow_pickle).value(msgspec.msgpack.decode(tree))
+
+
+class _Refusal(Exception):
+    """Gathers the path to a value on its way out, so that the path costs nothing when all is well."""
+
+    def __init__(self, what: str) -> None:
+        self.what, self.path = what, ""
+
+    def explain(self, name: str, allow_pickle: bool) -> str:
+        remedy = "" if allow_pickle else ", or set allow_pickle=True on the job"
+        return (
+            f"Cannot store {name}: {name}{self.path} is {self.what}. "
+            f"Turn it into plain values (such as dicts, lists, numbers, strings, arrays and tensors){remedy}."
+        )
+
+
+class _Encoder:
+    def __init__(self, allow_pickle: bool) -> None:
+        self.allow_pickle = allow_pickle
+        self.buffers: list[Bytes] = []
+        self.size = 0
+
+    def tree(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in SCALARS:
+            return self.scalar(value)
+        if cls is dict:
+            return ["dict", self.items(value, None), self.items(value.values(), value)]
+        if cls is list or cls is tuple:
+            return [cls.__name__, self.items(value, range(len(value)))]
+        if cls is set or cls is frozenset:
+            return [cls.__name__, self.items(value, None)]
+        if cls is Memory:
+            return ["memory", self.tree(value.layout), *self.buffer(value.data)]
+        return self.registered(value)
+
+    def scalar(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is int and not -(2**63) <= value < 2**64:
+            return ["int", value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)]
+        if cls is str and not value.isascii():
+            try:
+                return msgspec.Raw(_pack(value))
+            except UnicodeEncodeError:  # lone surrogates, as in a file name that is not UTF-8
+                return ["str", value.encode("utf-8", "surrogatepass")]
+        if cls is bytes and len(value) > LARGE:
+            return ["bytes", *self.buffer(value)]
+        return value
+
+    def items(self, items: Collection[Any], labels: Collection[Any] | None) -> Any:
+        """The members of a container. `labels` are their keys or positions, where they have any."""
+        types = set(map(type, items))
+        if types <= SCALARS and not (types == {bytes} and sum(map(len, items)) > LARGE * len(items)):
+            try:
+                return msgspec.Raw(_pack(list(items)))
+            except (OverflowError, UnicodeEncodeError):
+                pass  # one of them needs a tag
+        trees: list[Any] = []
+        try:
+            for item in items:
+                trees.append(self.tree(item))
+        except _Refusal as refusal:
+            step = " (a key or member)" if labels is None else f"[{list(labels)[len(trees)]!r}]"
+            refusal.path = step + refusal.path
+            raise
+        return trees
+
+    def buffer(self, data: bytes | memoryview) -> tuple[int, int]:
+        self.buffers.append(data)
+        self.size += len(data)
+        return self.size - len(data), self.size
+
+    def registered(self, value: Any) -> list[Any]:
+        cls = type(value)
+        what = f"of type {cls.__module__}.{cls.__qualname__}".replace("builtins.", "")
+        if kind := kind_of(cls):
+            try:
+                reduced = kind.reduce(value)
+            except UnstorableError as error:
+                what = str(error)
+            else:
+                return [kind.tag, self.tree(reduced)]
+        if not self.allow_pickle:
+            raise _Refusal(what)
+        try:
+            return ["pickle", self.scalar(pickle.dumps(value, protocol=5))]
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise _Refusal(f"{what}, which cannot be pickled ({error})") from error
+
+
+class _Decoder:
+    def __init__(self, buffers: memoryview, allow_pickle: bool) -> None:
+        self.buffers, self.allow_pickle = buffers, allow_pickle
+
+    def value(self, tree: Any) -> Any:
+        if type(tree) is not list:
+            return tree
+        match tree:
+            case ["dict", keys, values]:
+                return dict(zip(self.items(keys), self.items(values), strict=True))
+            case [tag, items] if tag in COLLECTIONS:
+                return COLLECTIONS[tag](self.items(items))
+            case ["memory", layout, start, end]:
+                return Memory(self.value(layout), self.buffers[start:end])
+            case ["bytes", start, end]:
+                return bytes(self.buffers[start:end])
+            case ["int", data]:
+                return int.from_bytes(data, "little", signed=True)
+            case ["str", data]:
+                return data.decode("utf-8", "surrogatepass")
+            case ["pickle", data]:
+                return self.unpickle(self.value(data))
+        return kind_named(tree[0]).rebuild(self.value(tree[1]))
+
+    def items(self, trees: list[Any]) -> list[Any]:
+        return list(map(self.value, trees)) if list in map(type, trees) else trees
+
+    def unpickle(self, data: bytes) -> Any:
+        if not self.allow_pickle:
+            raise FormatError(
+                "The stored value holds a pickle, and loading one can run any code. "
+                "If you trust the workspace, set allow_pickle=True on the job."
+            )
+        return pickle.loads(data)

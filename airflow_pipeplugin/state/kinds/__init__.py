@@ -1,0 +1,1 @@
+"""The types that the codec stores beyond scalars and plain containers. Each module here registers a library's."""

@@ -1,0 +1,70 @@
+"""Which kind stores which type. Types match exactly, so a subclass is never quietly stored as its base."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar
+
+from airflow_pipeplugin.state.errors import FormatError
+
+T = TypeVar("T")
+
+# A library's kinds load when one of its values or tags is first met, so that no task imports what it does not use.
+MODULES = {"numpy": "arrays", "pendulum": "pendulum_times", "pyarrow": "tables", "torch": "tensors"}
+
+
+class Memory(NamedTuple):
+    """A value that is one flat run of bytes, which deltas compare block by block."""
+
+    layout: Any  # all else that it takes to rebuild the value, as scalars and lists
+    data: memoryview  # the value's own memory if writable, so that writing here changes the value
+
+
+class Kind(NamedTuple):
+    tag: str
+    reduce: Callable[[Any], Any]
+    rebuild: Callable[[Any], Any]
+    immutable: bool  # an object that is still the same object has not changed
+    flat: bool  # may reduce to a `Memory`
+
+
+_by_type: dict[type, Kind] = {}
+_by_tag: dict[str, Kind] = {}
+
+
+def register(
+    cls: type[T],
+    reduce: Callable[[T], Any],
+    rebuild: Callable[[Any], T],
+    *,
+    tag: str | None = None,
+    immutable: bool = False,
+    flat: bool = False,
+) -> None:
+    """Store `cls` as the storable value that `reduce` gives, from which `rebuild` makes it again.
+
+    The default tag is `module:class`. Within this package, meeting such a tag imports the module.
+    """
+    kind = Kind(tag or f"{cls.__module__}:{cls.__qualname__}", reduce, rebuild, immutable, flat)
+    _by_type[cls] = _by_tag[kind.tag] = kind
+
+
+def kind_of(cls: type) -> Kind | None:
+    if cls not in _by_type:
+        _load(cls.__module__)
+    return _by_type.get(cls)
+
+
+def kind_named(tag: str) -> Kind:
+    if tag not in _by_tag:
+        _load(tag)
+    if tag not in _by_tag and tag.startswith("airflow_pipeplugin."):
+        import_module(tag.partition(":")[0])
+    if tag not in _by_tag:
+        raise FormatError(
+            f"The stored value holds a {tag}, which this release cannot read. Upgrade airflow-pipeplugin."
+        )
+    return _by_tag[tag]
+
+
+def _load(dotted_name: str) -> None:
+    import_module(f"{__package__}.{MODULES.get(dotted_name.partition('.')[0], 'standard')}")

@@ -1,0 +1,152 @@
+"""Storage on a disk, local or shared."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from airflow_pipeplugin.state.storage import Data, FileInfo, Storage, join, pieces
+
+TEMPORARY = ".pipeplugin-tmp-"  # a killed writer may leave one behind, so listings hide them
+
+
+class LocalStorage(Storage):
+    """A file is written under a temporary name, and gets its own only once it is whole."""
+
+    def __init__(self, path: str) -> None:
+        self.url = self.local_path = path
+
+    def __truediv__(self, name: str) -> LocalStorage:
+        return LocalStorage(self._path(name))
+
+    def _path(self, name: str) -> str:
+        return join(self.url, name)
+
+    def create(self, name: str, data: Data) -> bool:
+        path = self._path(name)
+        with _temporary_beside(path) as temporary:
+            _write(temporary, data, durable=True)
+            try:
+                os.link(temporary, path)
+            except FileExistsError:
+                return False
+        _sync(os.path.dirname(path))
+        return True
+
+    def write(self, name: str, data: Data, durable: bool = True) -> None:
+        path = self._path(name)
+        with _temporary_beside(path) as temporary:
+            _write(temporary, data, durable)
+            os.replace(temporary, path)
+        if durable:
+            _sync(os.path.dirname(path))
+
+    def copy_to(self, name: str, other: Storage, other_name: str) -> None:
+        if not isinstance(other, LocalStorage):
+            return super().copy_to(name, other, other_name)
+        source, path = self._path(name), other._path(other_name)
+        with _temporary_beside(path) as temporary:
+            try:
+                os.link(source, temporary)
+            except OSError:  # another disk
+                shutil.copyfile(source, temporary)
+                _sync(temporary)
+            os.replace(temporary, path)
+        return _sync(os.path.dirname(path))
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        with open(self._path(name), "rb") as file:
+            if start:
+                file.seek(start)
+            return file.read(-1 if end is None else max(0, end - (start or 0)))
+
+    def open(self, name: str) -> BinaryIO:
+        return open(self._path(name), "rb")
+
+    def exists(self, name: str) -> bool:
+        try:
+            os.stat(self._path(name))
+        except (FileNotFoundError, NotADirectoryError):  # unlike os.path.exists, let a failing disk be heard
+            return False
+        return True
+
+    def stat(self, name: str) -> FileInfo:
+        status = os.stat(self._path(name))
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self._path(name))
+        return FileInfo(name, status.st_size, str(status.st_mtime_ns), status.st_mtime)
+
+    def list(self, name: str = "") -> builtins.list[str]:
+        try:
+            return sorted(child for child in os.listdir(self._path(name)) if not child.startswith(TEMPORARY))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def walk(self, name: str = "", *, recursive: bool = True) -> builtins.list[FileInfo]:
+        files = []
+        for child in self.list(name):
+            try:
+                files.append(self.stat(join(name, child)))
+            except IsADirectoryError:
+                files += self.walk(join(name, child)) if recursive else []
+            except FileNotFoundError:
+                continue  # deleted since it was listed
+        return sorted(files)
+
+    def delete(self, *names: str) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(name))
+
+    def delete_tree(self, name: str = "") -> None:
+        path = self._path(name)
+        while os.path.lexists(path):
+            with suppress(FileNotFoundError):  # someone else is deleting it too
+                shutil.rmtree(path)
+
+
+@contextmanager
+def _temporary_beside(path: str) -> Iterator[str]:
+    folder = os.path.dirname(path)
+    _make_folder(folder)
+    temporary = f"{folder}/{TEMPORARY}{os.urandom(8).hex()}"
+    try:
+        yield temporary
+    except OSError as error:
+        if error.filename in (None, temporary) and error.errno:
+            raise OSError(error.errno, error.strerror, path) from None
+        raise
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+def _make_folder(folder: str) -> None:
+    """A file is only as durable as the folders that lead to it."""
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        os.makedirs(folder, exist_ok=True)
+        _sync(parent)
+
+
+def _write(path: str, data: Data, durable: bool) -> None:
+    with open(path, "wb") as file:
+        file.writelines(pieces(data))
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
