@@ -1,0 +1,160 @@
+"""Runs work on worker processes, and gives its values in an order that does not depend on them."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import count
+from typing import Any, Self
+
+from airflow_pipeplugin.workers import protocol
+from airflow_pipeplugin.workers.crew import Crew
+from airflow_pipeplugin.workers.protocol import Ask
+from airflow_pipeplugin.workers.server import Role, Work
+from airflow_pipeplugin.workers.ticket import Ticket
+
+__all__ = ["Ask", "Pool", "Work"]
+
+Decide = Callable[[Any, int, Any], Any]
+
+_ITEM_CREDIT = 1024  # values; large ones meet the limit on bytes first
+_MOST_PREFETCH = 32  # more open requests than this could fill a socket in both directions
+
+
+class Pool:
+    """`make_work()` runs once in each worker and returns `work`, and `work(item)` is a generator of values.
+
+    With no workers the same work runs in this process. A worker that dies, or is silent for `timeout` seconds, is
+    replaced and its work redone. `dataset` is what `get_worker_info()` shows.
+    """
+
+    def __init__(
+        self,
+        make_work: Callable[[], Work],
+        *,
+        workers: int,
+        seed: int,
+        timeout: float | None = None,
+        start_method: str | None = None,
+        prefetch: int = 2,
+        dataset: Any = None,
+    ) -> None:
+        if workers < 0:
+            raise ValueError(f"workers must be 0 or more, not {workers}")
+        if start_method not in (None, "fork", "spawn", "forkserver"):
+            raise ValueError(f"The start method must be 'fork' or 'spawn', not {start_method!r}")
+        self.workers = workers
+        self._prefetch = max(1, min(prefetch, _MOST_PREFETCH))
+        self._crew = Crew(Role(make_work, 0, workers, dataset), seed, timeout, start_method or "fork")
+        self._numbers = count(protocol.CONTROL + 1)
+
+    def __enter__(self) -> Self:
+        self._crew.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the workers. It may be called again."""
+        self._crew.close()
+
+    @property
+    def stride(self) -> int:
+        """How many values, of the size and cost seen so far, make a message worth sending."""
+        return self._crew.pace.stride
+
+    def start_epoch(self, seed: int) -> None:
+        """Drop all streams, and seed the same workers anew."""
+        self._crew.start_epoch(seed)
+
+    def length(self) -> int | None:
+        """The length of a worker's copy of the dataset, or None if the worker died before it could say."""
+        self._crew.start()
+        self._crew.settle()
+        self._crew.length = None
+        self._crew.workers[0].request(protocol.Length(protocol.CONTROL))
+        self._crew.settle()
+        return self._crew.length
+
+    def stream(
+        self, items: Iterable[Any], *, decide: Decide | None = None, describe: Callable[[Any], str] = str
+    ) -> Generator[tuple[Any, Any], None, None]:
+        """Each item with each of its values, in the order of the items.
+
+        Work may yield `Ask(step, summary)`, in rising steps. It is sent what `decide(item, step, summary)` returns,
+        which is called once for each item and step, in item order. `describe(item)` names the place of an error.
+        """
+        crew, source = self._crew, iter(items)
+        crew.start()
+        window: deque[Ticket] = deque()
+        failure: Exception | None = None
+        values: deque[Any] = deque()
+        item = None
+        try:
+            while True:
+                while window and window[0].spent:
+                    crew.tickets.pop(window.popleft().number, None)
+                failure = failure or self._top_up(window, source)
+                self._drive(window, decide)
+                while values:
+                    yield item, values.popleft()
+                if not window:
+                    break
+                head = window[0]
+                if head.messages:
+                    crew.collect()
+                elif head.ended:
+                    head.check(describe)
+                else:
+                    crew.wait()
+                if head.messages:
+                    item, values = head.item, head.take()
+            crew.settle()
+        finally:
+            for ticket in window:
+                crew.tickets.pop(ticket.number, None)
+        if failure:
+            raise failure
+
+    def open(self, item: Any, *, worker: int, resume: Callable[[], Any]) -> Ticket:
+        """Start a long stream on one worker. If that dies, `resume()` is the item that follows the last value sent."""
+        self._crew.start()
+        workers = self._crew.workers
+        ticket = Ticket(next(self._numbers), item, workers[worker % len(workers)], resume)
+        self._crew.tickets[ticket.number] = ticket
+        ticket.drive(0, 0)
+        return ticket
+
+    def _top_up(self, window: deque[Ticket], source: Iterator[Any]) -> Exception | None:
+        """An error in the items is returned, to be raised after the values of those before it."""
+        crew = self._crew
+        while len(window) < max(1, self.workers * self._prefetch):
+            try:
+                item = next(source)
+            except StopIteration:
+                break
+            except Exception as error:
+                return error
+            busy = [ticket.worker for ticket in window if not ticket.ended]
+            ticket = Ticket(next(self._numbers), item, min(crew.workers, key=busy.count))
+            crew.tickets[ticket.number] = ticket
+            window.append(ticket)
+            ticket.drive(_ITEM_CREDIT, self._prefetch)
+        return None
+
+    def _drive(self, window: deque[Ticket], decide: Decide | None) -> None:
+        """Answer each question whose step is decided for all earlier items, and renew the credit that ran out."""
+        decided = math.inf
+        for ticket in window:
+            if ticket.spent or (ticket.ended and not ticket.error):
+                continue
+            question = ticket.question
+            if question and question.step not in ticket.answers and question.step <= decided:
+                try:
+                    if decide is None:
+                        raise protocol.ProtocolError("The work asked a question, and the stream has no decide=")
+                    ticket.answers[question.step] = decide(ticket.item, question.step, question.summary)
+                except Exception as error:
+                    ticket.fail(error)
+            ticket.drive(_ITEM_CREDIT, self._prefetch)
+            decided = min(decided, max(ticket.answers, default=-math.inf))

@@ -1,0 +1,156 @@
+"""What a parent and its workers say to each other.
+
+Each message belongs to a numbered conversation, in which one request is open at a time. A request with credit is for
+a stream: it stays open through `Values` until one of them is marked `pause`, or another reply comes.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+CONTROL = 0  # the conversation about the worker itself
+
+
+class ProtocolError(RuntimeError):
+    """A message came that the protocol does not allow at this point."""
+
+
+class Ask(NamedTuple):
+    """Yielded by work that needs a decision from the parent. The answer is sent into the generator."""
+
+    step: int
+    summary: Any
+
+
+@dataclass(slots=True)
+class Message:
+    conversation: int
+
+
+@dataclass(slots=True)
+class Epoch(Message):
+    """Drop all streams and take this seed. The first one also builds the work."""
+
+    seed: int
+
+
+@dataclass(slots=True)
+class Terminate(Message):
+    pass
+
+
+@dataclass(slots=True)
+class Length(Message):
+    pass
+
+
+@dataclass(slots=True)
+class Item(Message):
+    """Send the values of this key, at most `credit` of them."""
+
+    key: Any
+    credit: int
+    singly: bool = False  # hold no value back, because this work has killed a worker
+
+
+@dataclass(slots=True)
+class Reset(Message):
+    """Start an iterable at this position."""
+
+    key: Any
+
+
+@dataclass(slots=True)
+class Next(Message):
+    """Send at most `credit` more values. After a `Question` it carries the answer."""
+
+    credit: int
+    singly: bool = False
+    answer: Any = None
+
+
+@dataclass(slots=True)
+class Done(Message):
+    pass
+
+
+@dataclass(slots=True)
+class Size(Message):
+    length: int
+
+
+@dataclass(slots=True)
+class Values(Message):
+    values: list[Any]
+    nbytes: int
+    seconds: float
+    pause: bool = False
+    stop: bool = False  # spares a `Stop` of its own
+
+
+@dataclass(slots=True)
+class Question(Message):
+    step: int
+    summary: Any
+
+
+@dataclass(slots=True)
+class Stop(Message):
+    pass
+
+
+@dataclass(slots=True)
+class InvalidState(Message):
+    """`Next` came before a reset, or after a stop."""
+
+
+@dataclass(slots=True)
+class Error(Message):
+    failure: Any  # the exception, or from another process its `Failure`
+
+
+@dataclass(slots=True)
+class OutOfRange(Error):
+    """There is no such item."""
+
+
+@dataclass(slots=True)
+class Working(Message):
+    """A notice that the worker has turned to another than its oldest stream, which is then to blame if it dies."""
+
+
+@dataclass(slots=True)
+class Log(Message):
+    """A notice with the fields of a log record."""
+
+    record: dict[str, Any]
+
+
+_REPLIES: dict[type[Message], tuple[type[Message], ...]] = {
+    Epoch: (Done,),
+    Terminate: (Done,),
+    Length: (Size,),
+    Item: (Values, Question, Stop, OutOfRange),
+    Reset: (Done,),
+    Next: (Values, Question, Stop, InvalidState),
+}
+
+
+class Client:
+    """The parent's side of the conversations with one worker. It holds both sides to the rules."""
+
+    def __init__(self) -> None:
+        self.open: dict[int, Message] = {}
+
+    def request(self, request: Message) -> None:
+        if earlier := self.open.get(request.conversation):
+            raise ProtocolError(f"{type(request).__name__} was sent while {type(earlier).__name__} was still open")
+        self.open[request.conversation] = request
+
+    def reply(self, reply: Message) -> None:
+        request = self.open.get(reply.conversation)
+        if request is None:
+            raise ProtocolError(f"{type(reply).__name__} came with no request open")
+        if type(reply) not in _REPLIES[type(request)] and type(reply) is not Error:
+            raise ProtocolError(f"{type(reply).__name__} is no reply to {type(request).__name__}")
+        if not isinstance(reply, Values) or reply.pause or reply.stop:
+            del self.open[reply.conversation]

@@ -1,0 +1,146 @@
+"""A worker's side of the protocol. The same server runs in a worker process and, with no workers, in the caller's."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_pipeplugin.workers import protocol
+from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
+from airflow_pipeplugin.workers.outbox import Outbox
+from airflow_pipeplugin.workers.protocol import Ask, Message
+from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
+
+Work = Callable[[Any], Generator[Any, Any, None]]
+
+REQUEST_BYTES = 8 << 20  # a request is paused once it has sent this much, whatever its credit
+
+
+class OutOfRangeError(IndexError):
+    """Raised by work for a key that it has no item for."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a worker is to be."""
+
+    make_work: Callable[[], Work]
+    id: int
+    workers: int  # 0 in the caller's own process
+    dataset: Any = None
+
+
+class Surroundings:
+    """The process-wide state that a stream sees, set aside while other code runs."""
+
+    def __init__(self) -> None:
+        self._generators, self._info = capture_globals(), get_worker_info()
+
+    def restore(self) -> None:
+        restore_globals(self._generators)
+        set_worker_info(self._info)
+
+
+@dataclass
+class _Stream:
+    values: Generator[Any, Any, None]
+    surroundings: Surroundings | None = None
+
+
+class Server:
+    def __init__(self, role: Role, outbox: Outbox, wrap_error: Callable[[Exception], Any]) -> None:
+        self._role, self._outbox, self._wrap_error = role, outbox, wrap_error
+        self._work: Work | None = None
+        self._streams: dict[int, _Stream] = {}
+        self._current: _Stream | None = None
+
+    def answer(self, request: Message) -> None:
+        conversation = request.conversation
+        if self._streams and min(self._streams) < conversation:
+            self._outbox.send(protocol.Working(conversation))
+        reply: Message | None
+        try:
+            reply = self._serve(request)
+        except Exception as error:
+            self._end(conversation)
+            missing = isinstance(error, OutOfRangeError) and isinstance(request, protocol.Item)
+            reply = (protocol.OutOfRange if missing else protocol.Error)(conversation, self._wrap_error(error))
+        if reply:
+            self._outbox.flush()
+            try:
+                self._outbox.send(reply)
+            except Exception as error:
+                self._outbox.send(protocol.Error(conversation, self._wrap_error(error)))
+
+    def step_aside(self) -> None:
+        """Call before other code uses the global generators."""
+        if self._current:
+            self._current.surroundings, self._current = Surroundings(), None
+
+    def _serve(self, request: Message) -> Message | None:
+        conversation = request.conversation
+        match request:
+            case protocol.Item(key=key, credit=credit, singly=singly) if self._work:
+                self._outbox.begin(conversation)
+                self.step_aside()
+                self._current = self._streams[conversation] = _Stream(self._work(key))
+                return self._run(conversation, credit, singly, None)
+            case protocol.Next(credit=credit, singly=singly, answer=answer) if conversation in self._streams:
+                self._outbox.begin(conversation)
+                self._turn_to(self._streams[conversation])
+                return self._run(conversation, credit, singly, answer)
+            case protocol.Reset(key=key) if self._work:
+                self.step_aside()
+                self._current = self._streams[conversation] = _Stream(self._work(key))
+            case protocol.Length():
+                return protocol.Size(conversation, len(self._role.dataset))
+            case protocol.Epoch(seed=seed):
+                self._start_epoch(seed)
+            case protocol.Terminate():
+                self._end_all()
+            case protocol.Next():
+                return protocol.InvalidState(conversation)
+            case _:
+                raise protocol.ProtocolError(f"The worker is not ready for {type(request).__name__}")
+        return protocol.Done(conversation)
+
+    def _run(self, conversation: int, credit: int, singly: bool, answer: Any) -> Message | None:
+        outbox, advance, sent = self._outbox, self._streams[conversation].values.send, 0
+        while credit and sent < REQUEST_BYTES:
+            try:
+                value = advance(answer)
+            except StopIteration:
+                self._end(conversation)
+                return None if outbox.flush(stop=True) else protocol.Stop(conversation)
+            if type(value) is Ask:
+                return protocol.Question(conversation, *value)
+            sent += outbox.put(value)
+            credit, answer = credit - 1, None
+            if credit and (singly or outbox.due()):
+                if not self._role.workers:
+                    break  # the caller can take the values only once we return
+                outbox.flush()
+        outbox.flush(pause=True)
+        return None
+
+    def _start_epoch(self, seed: int) -> None:
+        self._end_all()
+        role = self._role
+        seed_worker(seed, role.id)
+        if role.workers:
+            set_worker_info(WorkerInfo(role.id, role.workers, seed, role.dataset))
+        self._work = self._work or role.make_work()
+
+    def _turn_to(self, stream: _Stream) -> None:
+        if stream is not self._current:
+            self.step_aside()
+            if stream.surroundings:
+                stream.surroundings.restore()
+            self._current = stream
+
+    def _end(self, conversation: int) -> None:
+        if self._streams.pop(conversation, None) is self._current:
+            self._current = None
+
+    def _end_all(self) -> None:
+        self._streams.clear()
+        self._current = None

@@ -1,0 +1,130 @@
+"""The parent's record of one stream of values, which outlives any worker that makes them."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from airflow_pipeplugin.workers import protocol
+from airflow_pipeplugin.workers.outbox import MESSAGE_BYTES, MESSAGE_SECONDS
+from airflow_pipeplugin.workers.server import REQUEST_BYTES
+from airflow_pipeplugin.workers.worker import Worker
+
+MOST_DEATHS = 3
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    number: int
+    item: Any
+    worker: Worker
+    resume: Callable[[], Any] | None = None  # of an iterable: the item that follows the last value received
+    opened: bool = False
+    messages: deque[tuple[deque[Any], int]] = field(default_factory=deque)  # values, and their size
+    received: int = 0
+    repeats: int = 0  # values that a new worker will make again, and that we already have
+    question: protocol.Question | None = None
+    answers: dict[int, Any] = field(default_factory=dict)
+    deaths: int = 0
+    died_at: int = -1
+    ended: bool = False
+    error: BaseException | None = None
+
+    @property
+    def spent(self) -> bool:
+        return self.ended and not self.messages and not self.error
+
+    @property
+    def waiting(self) -> bool:
+        return self.number in self.worker.client.open
+
+    def drive(self, credit: int, prefetch: int) -> None:
+        """Send the next request, if one is due. At least `prefetch` values are read ahead, and at most `credit`."""
+        if self.ended or self.waiting:
+            return
+        singly = self.deaths > 0
+        if not self.opened:
+            self.opened = True
+            self._request(
+                protocol.Reset(self.number, self.item)
+                if self.resume
+                else protocol.Item(self.number, self.item, credit, singly)
+            )
+            return
+        queued = sum(len(values) for values, _ in self.messages)
+        roomy = queued <= credit // 2 and sum(size for _, size in self.messages) < REQUEST_BYTES
+        if credit <= queued or not (roomy or queued < prefetch):
+            return
+        if self.question is None:
+            self._request(protocol.Next(self.number, credit - queued, singly))
+        elif self.question.step in self.answers:
+            answer, self.question = self.answers[self.question.step], None
+            self._request(protocol.Next(self.number, credit - queued, singly, answer))
+
+    def add(self, message: protocol.Values) -> None:
+        if self.error:
+            return
+        values, unpack = [], self.worker.unpack
+        try:
+            for packed in message.values:
+                values.append(unpack(packed))
+        except Exception as error:
+            error.add_note("A record that a worker sent could not be rebuilt. Keep to values that can be pickled.")
+            self.fail(error)
+        new, self.repeats = deque(values[self.repeats :]), max(0, self.repeats - len(values))
+        self.ended |= message.stop
+        if new:
+            self.messages.append((new, message.nbytes))
+            self.received += len(new)
+
+    def take(self) -> deque[Any]:
+        return self.messages.popleft()[0]
+
+    def fail(self, error: BaseException) -> None:
+        self.error, self.ended = self.error or error, True
+
+    def check(self, describe: Callable[[Any], str]) -> None:
+        """Raise the stream's error, if it has one, with its place."""
+        if self.error is None:
+            return
+        place = describe(self.item)
+        if self.deaths >= MOST_DEATHS:
+            self.error.args = (f"{MOST_DEATHS} workers ended while working on {place}. {self.error}",)
+        else:
+            self.error.add_note(f"While working on {place}")
+        raise self.error
+
+    def blame(self) -> int:
+        """Count a death, from one again if the work has got further. The first may have taken values with it."""
+        self.deaths = self.deaths + 1 if self.deaths == 1 or self.received == self.died_at else 1
+        self.died_at = self.received
+        return self.deaths
+
+    def move_to(self, worker: Worker) -> None:
+        self.worker, self.opened, self.question = worker, False, None
+        if self.resume:
+            self.item = self.resume()
+        else:
+            self.repeats = self.received
+
+    def _request(self, request: protocol.Message) -> None:
+        try:
+            self.worker.request(request)
+        except Exception as error:
+            error.add_note("This could not be sent to a worker. Keep to values that can be pickled.")
+            self.fail(error)
+
+
+class Pace:
+    """How many small batches are worth a message. It starts at one, so that a short run reads little ahead."""
+
+    MOST = 128
+
+    def __init__(self) -> None:
+        self.stride = 1
+        self._seen = 0
+
+    def observe(self, batches: int, nbytes: int, seconds: float) -> None:
+        self._seen += batches
+        fitting = batches * min(MESSAGE_BYTES / max(nbytes, 1), MESSAGE_SECONDS / max(seconds, 1e-9))
+        self.stride = max(1, min(int(fitting), self._seen // 8, self.MOST))
