@@ -1,0 +1,1 @@
+"""Where a pipe ends: workers stage parts, and the parent publishes them as one dataset."""

@@ -1,0 +1,140 @@
+"""Datasets of Parquet files, all with one schema."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_intdigest
+
+from airflow_pipeplugin.data.block import Block, Record, RecordError
+from airflow_pipeplugin.data.sinks import padding
+from airflow_pipeplugin.data.sinks.base import Encoded, Pieces
+from airflow_pipeplugin.data.sinks.schema import conform
+from airflow_pipeplugin.data.sinks.splice import splice
+from airflow_pipeplugin.data.sinks.staging import Staged
+from airflow_pipeplugin.data.sinks.widening import ColumnError, first_row, is_list, widen_schema
+from airflow_pipeplugin.state.storage import Storage
+
+_TINY_BYTES = 128 << 10  # in memory; below this, a block makes too small a row group
+_ROW_GROUP_BYTES = 4 << 20  # for row groups that are encoded again
+_LONG_VALUE_BYTES = 128
+_RECORDS_AT_ONCE = 1024
+
+
+def encode(block: Block) -> Encoded:
+    table = block.table()
+    try:
+        data = _to_bytes(table)
+    except pa.ArrowNotImplementedError as error:
+        raise RecordError(f"{block.place(0)}: Parquet cannot store this record ({error}).") from None
+    layout = xxh3_64_intdigest(table.schema.serialize())
+    return Encoded(data, layout, table.nbytes < _TINY_BYTES)
+
+
+def _to_bytes(table: pa.Table) -> bytes:
+    table = conform(table, padding.padded(table.schema)).replace_schema_metadata()
+    # Dictionaries and statistics cost time on documents, and gain nothing there.
+    short = [
+        leaf
+        for field, column in zip(table.schema, table.columns, strict=True)
+        if pa.types.is_nested(field.type) or column.nbytes <= _LONG_VALUE_BYTES * len(table)
+        for leaf in _leaves(field.name, field.type)
+    ]
+    file = pa.BufferOutputStream()
+    pq.write_table(table, file, use_dictionary=short, write_statistics=short, write_page_index=False)
+    return bytes(file.getvalue())
+
+
+def _leaves(path: str, kind: pa.DataType) -> list[str]:
+    if is_list(kind):
+        return _leaves(f"{path}.list.element", kind.value_type)
+    if pa.types.is_struct(kind):
+        return [leaf for field in kind for leaf in _leaves(f"{path}.{field.name}", field.type)]
+    return [path]
+
+
+def common_schema(staged: Staged, earlier: bytes) -> bytes:
+    schema, seen = _parse(earlier), set()
+    for index, part in enumerate(staged.parts):
+        if part.layout not in seen:
+            seen.add(part.layout)
+            file = _open(staged.read(index))
+            try:
+                schema = widen_schema(schema, padding.unpadded(file.schema_arrow))
+            except ColumnError as error:
+                raise error.at(staged.place(index, first_row(file.read(), error.column))) from None
+    return bytes(schema.serialize()) if schema else b""
+
+
+def join(staged: Staged, indexes: range, schema: bytes) -> Pieces:
+    stored = padding.padded(_parse(schema))
+    fitting: dict[int, bool] = {}
+
+    def fit(index: int) -> bytes | pa.Table:
+        part, data = staged.parts[index], staged.read(index)
+        if part.layout not in fitting:
+            fitting[part.layout] = _open(data).schema_arrow == stored
+        if fitting[part.layout] and (not part.tiny or len(indexes) == 1):
+            return data
+        return conform(_open(data).read(use_threads=False), stored, partial(staged.place, index))
+
+    return splice(_encoded(map(fit, indexes), stored))
+
+
+def rewrite(folder: Storage, name: str, schema: bytes) -> Pieces:
+    stored = padding.padded(_parse(schema))
+    tables = (conform(each, stored, lambda _: (folder / name).url) for each in _tables(folder, [name]))
+    return splice(_encoded(tables, stored))
+
+
+def _encoded(pieces: Iterable[bytes | pa.Table], schema: pa.Schema) -> Iterator[bytes]:
+    """At least one file: those given, and neighbouring tables encoded together."""
+    waiting: list[pa.Table] = []
+    size, empty = 0, True
+    for piece in pieces:
+        empty = False
+        if not isinstance(piece, bytes):
+            waiting.append(piece)
+            size += piece.nbytes
+        if waiting and (isinstance(piece, bytes) or size >= _ROW_GROUP_BYTES):
+            yield _to_bytes(pa.concat_tables(waiting))
+            waiting, size = [], 0
+        if isinstance(piece, bytes):
+            yield piece
+    if waiting or empty:
+        yield _to_bytes(pa.concat_tables(waiting) if waiting else pa.Table.from_batches([], schema))
+
+
+def records(folder: Storage, names: list[str], schema: bytes) -> Iterator[Record]:
+    wanted = _parse(schema)
+    for each in _tables(folder, names):
+        for batch in conform(each, wanted).to_batches(_RECORDS_AT_ONCE):
+            yield from batch.to_pylist()
+
+
+def table(folder: Storage, names: list[str], schema: bytes) -> pa.Table:
+    wanted = _parse(schema)
+    batches = [batch for each in _tables(folder, names) for batch in conform(each, wanted).to_batches()]
+    return pa.Table.from_batches(batches, wanted)
+
+
+def schema_of(folder: Storage, names: list[str], schema: bytes) -> pa.Schema:
+    return _parse(schema)
+
+
+def _tables(folder: Storage, names: list[str]) -> Iterator[pa.Table]:
+    for name in names:
+        with folder.open(name) as source:
+            file = _open(source)
+            for group in range(file.num_row_groups):
+                yield file.read_row_group(group, use_threads=False)
+
+
+def _open(source: bytes | IO[bytes]) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source, pre_buffer=False)
+
+
+def _parse(schema: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(schema)) if schema else pa.schema([])

@@ -1,0 +1,71 @@
+"""Parts that wait in the workspace. Each file holds one encoded block, then the origins of its records."""
+
+import os
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.sinks.base import Encoded
+from airflow_pipeplugin.data.stream import InputChangedError
+from airflow_pipeplugin.state.storage import Storage
+
+PartFields = tuple[str, int, int, int, int, bool]  # a journal stores plain tuples
+Locate = Callable[[int, int], Place]  # from a part's index and a record's origin
+
+
+class Part(NamedTuple):
+    name: str
+    records: int
+    size: int  # of the encoded block
+    checksum: int
+    layout: int
+    tiny: bool
+
+
+def stage(encoded: Encoded, block: Block, folder: Storage, generation: int) -> PartFields:
+    data, layout, tiny = encoded
+    name = f"{generation}-{os.urandom(8).hex()}.part"
+    folder.write(name, [data, array("q", block.origins).tobytes()])
+    return name, len(block), len(data), xxh3_64_intdigest(data), layout, tiny
+
+
+@dataclass(frozen=True)
+class Staged:
+    """All the parts of a task, in order."""
+
+    folder: Storage
+    parts: list[Part]
+    locate: Locate | None
+
+    def read(self, index: int) -> bytes:
+        part = self.parts[index]
+        try:
+            data = self.folder.read(part.name, 0, part.size)
+        except FileNotFoundError:
+            raise InputChangedError(f"the staged part {part.name} is missing from {self.folder.url}") from None
+        if xxh3_64_intdigest(data) != part.checksum:
+            raise InputChangedError(f"the staged part {part.name} in {self.folder.url} is damaged")
+        return data
+
+    def place(self, index: int, row: int) -> Place | str:
+        """Where a record of a part came from."""
+        if self.locate is None:
+            return f"record {sum(part.records for part in self.parts[:index]) + row + 1} of the output"
+        part = self.parts[index]
+        return self.locate(index, array("q", self.folder.read(part.name, part.size))[row])
+
+    def groups(self, size: int) -> list[range]:
+        """Runs of parts that fill files of about equal size, none much above `size`."""
+        total = sum(part.size for part in self.parts)
+        count = -(-total // size)
+        groups, start, filled = [], 0, 0
+        for index, part in enumerate(self.parts, 1):
+            filled += part.size
+            if filled * count >= total * (len(groups) + 1):
+                groups.append(range(start, index))
+                start = index
+        return groups
