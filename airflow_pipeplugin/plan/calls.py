@@ -1,0 +1,153 @@
+"""How a function's parameters are filled: from blobs, from constants and with the context."""
+
+import functools
+import inspect
+import re
+import sys
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from inspect import Parameter
+from typing import Any
+
+from airflow_pipeplugin.data.references import Blob
+from airflow_pipeplugin.plan.constants import name_of
+from airflow_pipeplugin.plan.model import History
+
+Names = str | Sequence[str]
+Inputs = Names | Mapping[str, str]
+
+CONTEXT = "ctx"
+_ANYTHING = inspect.signature(lambda *args, **kwargs: None)
+# From Python 3.14 annotations are evaluated when asked for; format 3 leaves unknown names as forward references.
+_SIGNATURE_OPTIONS: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
+
+
+class Context:
+    """Stands for the task's context among a call's arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """Stands for a blob among a call's arguments."""
+
+    name: str
+    history: bool = False
+    default: Any = Parameter.empty
+
+    @property
+    def optional(self) -> bool:
+        return self.default is not Parameter.empty
+
+
+@dataclass(slots=True)
+class Call:
+    """A function with its arguments. `problems` says why it could not be called that way."""
+
+    function: Callable[..., Any]
+    constants: Mapping[str, Any]
+    outputs: list[str] = field(default_factory=list)
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def needs(self) -> list[Need]:
+        return [argument for argument in (*self.args, *self.kwargs.values()) if isinstance(argument, Need)]
+
+
+def bind(
+    function: Callable[..., Any], inputs: Inputs | None, outputs: Names | None, constants: Mapping[str, Any], name: str
+) -> Call:
+    """Work out a call from the function's signature. Its one output is called `name` unless it says otherwise."""
+    if not callable(function):
+        raise TypeError(f"expected a function, not {type(function).__name__}; pipes and steps go to `group.add`")
+    try:
+        signature = inspect.signature(function, **_SIGNATURE_OPTIONS)
+    except ValueError:  # many built-in functions have none
+        signature = _ANYTHING
+    if outputs is None:
+        outputs = [] if name == "<lambda>" or signature.return_annotation in (None, "None", type(None)) else [name]
+    call = Call(function, constants, as_names(outputs))
+    _fill(call, signature, inputs)
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        call.problems.append(f"calling {name_of(function)} would not run its body; remove its `async` or `yield`")
+    return call
+
+
+def as_names(names: Names) -> list[str]:
+    """A list of names from one or several."""
+    listed = [names] if isinstance(names, str) else list(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"names must be strings, but these are {listed!r}")
+    return listed
+
+
+def preset(function: Any) -> Mapping[str, Any]:
+    """The keyword arguments that a partial has fixed. They are constants, not optional inputs."""
+    return function.keywords if isinstance(function, functools.partial) else {}
+
+
+def plain_function(function: Any) -> Any:
+    """The function that a partial, a decorator, a method or a callable object ends up running."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return plain_function(function.func)
+    if inspect.ismethod(function):
+        return plain_function(function.__func__)
+    return function if inspect.isroutine(function) else inspect.unwrap(type(function).__call__)
+
+
+def _fill(call: Call, signature: inspect.Signature, inputs: Inputs | None) -> None:
+    label, fixed = name_of(call.function), preset(call.function)
+    given = {key: Need(value.name) if isinstance(value, Blob) else value for key, value in call.constants.items()}
+    kinds = {parameter.kind for parameter in signature.parameters.values()}
+    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    unset = [p.name for p in named if p.name != CONTEXT and p.name not in given and p.name not in fixed]
+    if inputs is None or isinstance(inputs, Mapping):
+        sources, extra = {name: name for name in unset} | dict(inputs or {}), []
+    else:
+        if Parameter.VAR_POSITIONAL in kinds:
+            unset = [name for name in unset if signature.parameters[name].kind != Parameter.KEYWORD_ONLY]
+        listed = as_names(inputs)
+        sources, extra = dict(zip(unset, listed, strict=False)), listed[len(unset) :]
+
+    for parameter in named:
+        if parameter.name in given:
+            argument = given.pop(parameter.name)
+        elif parameter.name in sources:
+            history = _is_history(parameter.annotation, call.function)
+            argument = Need(sources.pop(parameter.name), history, parameter.default)
+        elif parameter.name == CONTEXT and CONTEXT not in fixed:
+            argument = Context()
+        elif (argument := parameter.default) is Parameter.empty:
+            call.problems.append(f"nothing fills {label}'s parameter {parameter.name!r}; add a blob to `inputs`")
+        if parameter.kind == Parameter.POSITIONAL_ONLY or (extra and parameter.kind != Parameter.KEYWORD_ONLY):
+            call.args.append(argument)
+        else:
+            call.kwargs[parameter.name] = argument
+
+    if Parameter.VAR_POSITIONAL in kinds:
+        call.args += map(Need, extra)
+    else:
+        sources |= {name: name for name in extra}
+    surplus = {key: Need(name) for key, name in sources.items()} | given
+    call.kwargs |= surplus
+    if surplus and Parameter.VAR_KEYWORD not in kinds:
+        call.problems.append(f"{label} has no parameter for {', '.join(map(repr, surplus))}; add one or drop the value")
+
+
+def _is_history(annotation: Any, function: Any) -> bool:
+    if annotation is Parameter.empty:
+        return False
+    annotation = getattr(annotation, "__forward_arg__", annotation)
+    if isinstance(annotation, str):  # never evaluated: it may name what only a type checker imports
+        scope = getattr(plain_function(function), "__globals__", {})
+        return any(_names_history(name, scope) for name in re.findall(r"[\w.]+", annotation))
+    parts = (typing.get_origin(annotation), *typing.get_args(annotation))
+    return annotation is History or any(part is not None and _is_history(part, function) for part in parts)
+
+
+def _names_history(name: str, scope: Mapping[str, Any]) -> bool:
+    if name in scope:
+        return not isinstance(scope[name], str) and _is_history(scope[name], None)
+    return name.rpartition(".")[2] == "History"

@@ -1,0 +1,102 @@
+"""A value's text and size for the plan: the same in every process, and found without running the user's code."""
+
+import datetime
+import enum
+import functools
+import inspect
+import json
+import re
+from pathlib import PurePath
+from typing import Any
+
+from airflow_pipeplugin.data.references import Blob, Conn
+from airflow_pipeplugin.plan import plan_pb2 as pb
+
+SHOWN = 64
+_MANY = 1000  # containers above this length are worth measuring in C
+_PLAIN = (type(None), bool, float, complex, range, datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
+_BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
+_ARRAY_LIBRARIES = {"numpy", "pyarrow", "torch"}
+_SECRET_NAME = re.compile(r"passw(or)?d|secret|credential|authorization|(api|access|auth|hf)[-_]?(key|token)", re.I)
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
+
+
+def constant(value: Any, name: str = "") -> pb.Constant:
+    """The plan's entry for a value. Text beyond `SHOWN` characters is cut, and its remaining length given."""
+    if _is_secret(name, value):
+        return pb.Constant(name=name, text="'***'", size=len(value))
+    if type(value) in (str, bytes):
+        whole = redact(value) if isinstance(value, str) else value
+        text, size = repr(whole[:SHOWN]), _size(value)
+    else:
+        whole, size = _render(value)
+        text = redact(whole)[:SHOWN]
+    rest = f"...<+{len(whole) - SHOWN}>" if len(whole) > SHOWN else ""
+    return pb.Constant(name=name, text=text + rest, size=size)
+
+
+def redact(text: str) -> str:
+    """The text without the password of any URL in it."""
+    return _URL_PASSWORD.sub(r"\1:***@", text)
+
+
+def name_of(function: Any) -> str:
+    """What users call a function, a partial, a class or a callable object."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = inspect.isroutine(function) or inspect.isclass(function) or "__name__" in getattr(function, "__dict__", ())
+    return str(getattr(function, "__name__", type(function).__name__)) if named else type(function).__name__
+
+
+def _is_secret(name: Any, value: Any) -> bool:
+    return isinstance(name, str) and isinstance(value, str) and bool(_SECRET_NAME.search(name))
+
+
+def _size(value: str | bytes | bytearray) -> int:
+    return len(value.encode(errors="replace")) if isinstance(value, str) and not value.isascii() else len(value)
+
+
+def _render(value: Any, parents: tuple[int, ...] = ()) -> tuple[str, int]:
+    kind = type(value)
+    if kind in (str, bytes, bytearray):
+        return repr(value), _size(value)
+    if kind is int:
+        return repr(value) if value.bit_length() < 10_000 else hex(value), 8 + value.bit_length() // 8
+    if kind in _PLAIN or kind in (Blob, Conn):
+        return repr(value), 8
+    if isinstance(value, PurePath):
+        return _render(str(value))
+    if isinstance(value, enum.Enum):
+        return f"{kind.__name__}.{value.name}", 8
+    if container := next((base for base in kind.__mro__ if base in _BRACKETS), None):
+        return ("...", 0) if id(value) in parents else _render_container(value, container, (*parents, id(value)))
+    if inspect.isroutine(value) or isinstance(value, type | functools.partial):
+        return name_of(value), 0
+    is_array = kind.__module__.partition(".")[0] in _ARRAY_LIBRARIES
+    return f"<{kind.__name__}>", getattr(value, "nbytes", 0) if is_array else 0
+
+
+def _render_container(value: Any, container: type, parents: tuple[int, ...]) -> tuple[str, int]:
+    if type(value) in (list, tuple) and len(value) > _MANY:
+        try:
+            size = len(json.dumps(value, separators=(",", ":"), ensure_ascii=False))
+        except (TypeError, ValueError):
+            pass
+        else:
+            head = _render_container(value[:SHOWN], container, parents)[0]
+            return head + repr(value)[len(head) :], size
+    if container is dict:
+        items = [_render_entry(key, item, parents) for key, item in value.items()]
+    else:
+        items = [_render(item, parents) for item in value]
+    if container in (set, frozenset):
+        items.sort()
+    opening, closing = _BRACKETS[container][0], _BRACKETS[container][1]
+    comma = "," if container is tuple and len(items) == 1 else ""
+    return f"{opening}{', '.join(text for text, _ in items)}{comma}{closing}", sum(size for _, size in items)
+
+
+def _render_entry(key: Any, value: Any, parents: tuple[int, ...]) -> tuple[str, int]:
+    key_text, key_size = _render(key, parents)
+    text, size = _render(value, parents)
+    return f"{key_text}: {repr('***') if _is_secret(key, value) else text}", key_size + size

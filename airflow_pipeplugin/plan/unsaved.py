@@ -1,0 +1,2 @@
+def unsaved_state(calls, task):
+    return []
