@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from airflow_pipeplugin.data.block import Block
-from airflow_pipeplugin.data.references import Blob
 from airflow_pipeplugin.data.stream import Setting
 
 LARGE_CHUNK_BYTES = 2 << 20
@@ -30,7 +29,7 @@ class Chunks(ABC):
     def __len__(self) -> int: ...
 
     def weight(self, piece: int) -> int:
-        """The piece's share of the work, for progress."""
+        """The piece's share of the work. For files it is about the bytes of its records."""
         return 1
 
     def split(self, piece: int, start: int = 0) -> Iterator[Any]:
@@ -51,7 +50,7 @@ class Source(ABC):
 
     name: ClassVar[str]
 
-    paths: Any = ()  # a tuple of paths, each as the user gave it
+    paths: tuple[Any, ...] = ()  # each as the user gave it
     only_new: bool = False
 
     @abstractmethod
@@ -65,10 +64,3 @@ class Source(ABC):
     def identities(self, listing: Any) -> list[bytes]:
         """16 bytes for each thing in the listing, for later runs' `taken`."""
         return []
-
-    def blob_names(self) -> list[str]:
-        return [path.name for path in self.paths if isinstance(path, Blob)]
-
-    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The positional and keyword arguments of the call that made this source, without those left at default."""
-        return (), {}

@@ -15,7 +15,7 @@ from airflow_pipeplugin.data.stream import InputChangedError, Setting
 LARGE_CHUNK_RECORDS = 4096
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Items(Source):
     name = "from_items"
 
@@ -28,12 +28,6 @@ class Items(Source):
         if verify and (current := self.freeze(setting)) != listing:
             raise InputChangedError(f"from_items was given {listing}, and is now given {current}")
         return ItemChunks(setting.resolve(self.items))
-
-    def blob_names(self) -> list[str]:
-        return [self.items.name] if isinstance(self.items, Blob) else []
-
-    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (self.items,), {}
 
 
 class ItemChunks(Chunks):

@@ -1,0 +1,113 @@
+"""One version of one input file. Every read makes sure that it still is that version."""
+
+import io
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from airflow_pipeplugin.data.stream import InputChangedError
+
+if TYPE_CHECKING:
+    from airflow_pipeplugin.state.storage import FileInfo, Storage
+
+READ_AHEAD = 8 << 20
+
+
+@dataclass(slots=True)
+class File:
+    folder: "Storage"
+    name: str
+    size: int
+    version: Any
+    alias: str | None = None  # for a part of one of our datasets, which keeps its records when it is written again
+    layout: Any = None  # how a large file is cut; None for one that is read whole
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder.url.removesuffix('/')}/{self.name}"
+
+    def identity(self) -> bytes:
+        mark = f"{self.folder.url}/{self.alias}" if self.alias else f"{self.path}\0{self.size}\0{self.version}"
+        return xxhash.xxh3_128_digest(mark.encode(errors="surrogateescape"))
+
+    def read(self, start: int, end: int) -> bytes:
+        end = min(end, self.size)
+        if start >= end:
+            return b""
+        try:
+            data = self.folder.read(self.name, start, end)
+        except Exception as error:
+            self.check()
+            error.add_note(self._note())
+            raise
+        self.check()
+        return data
+
+    def open(self) -> io.BufferedIOBase:
+        if self.size <= READ_AHEAD:
+            return io.BytesIO(self.read(0, self.size))
+        return io.BufferedReader(Window(self), READ_AHEAD)
+
+    def check(self) -> None:
+        try:
+            now = self.folder.stat(self.name)
+        except FileNotFoundError:
+            now = None
+        self.compare(now)
+
+    def compare(self, now: "FileInfo | None") -> None:
+        if now is None:
+            raise InputChangedError(f"{self.path} has vanished")
+        if (now.size, now.version) != (self.size, self.version):
+            raise InputChangedError(
+                f"{self.path} has changed: it was {self.size} bytes at version {self.version}, "
+                f"and is {now.size} bytes at version {now.version}"
+            )
+
+    def failed_with(self, error: BaseException) -> bool:
+        """Whether the error is the storage's. Libraries raise OSError for damaged content too."""
+        return self._note() in getattr(error, "__notes__", ())
+
+    def _note(self) -> str:
+        return f"while reading {self.path}"
+
+
+class Window(io.RawIOBase):
+    """A file object for libraries that want one. Reads inside the range that it holds cost no request."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.position = 0
+        self.start, self.held = 0, b""
+
+    def hold(self, start: int, end: int) -> None:
+        if not self._holds(start, end):
+            self.start, self.held = start, self.file.read(start, end)
+
+    def _holds(self, start: int, end: int) -> bool:
+        return self.start <= start and end <= self.start + len(self.held)
+
+    def read(self, size: int = -1) -> bytes:
+        start = self.position
+        end = self.file.size if size < 0 else min(start + size, self.file.size)
+        data = (
+            self.held[start - self.start : end - self.start] if self._holds(start, end) else self.file.read(start, end)
+        )
+        self.position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.file.size)[whence]
+        return self.position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True

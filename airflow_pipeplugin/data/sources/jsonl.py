@@ -1,0 +1,98 @@
+"""One JSON object a line."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from airflow_pipeplugin.data.block import Block, Record
+from airflow_pipeplugin.data.sources.decoding import bad_byte
+from airflow_pipeplugin.data.sources.textual import Locate, TextualSource, reject
+
+MAX_DEPTH = 256
+USUAL_DEPTH = 7
+_ONE_A_LINE = "JSONL holds one whole object on each line"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jsonl(TextualSource):
+    name = "read_jsonl"
+    suffixes = ("jsonl", "ndjson", "jsonlines", "json")
+
+    max_depth: int = MAX_DEPTH
+
+    def parse(self, data: bytes, header: None, locate: Locate) -> Block:
+        lines = self.lines(data, locate)
+        decoded = map(_shallow_decoder(min(self.max_depth, USUAL_DEPTH)), lines)
+        records: list[Record] = []
+        block = Block(records, range(len(lines)), locate)
+        missing: set[int] = set()
+        while (number := _extend_until_error(records, decoded) + len(missing)) < len(lines):
+            line = lines[number]
+            try:
+                if (record := self._parse_unusual(line)) is not None:
+                    records.append(record)
+                    continue
+            except UnicodeDecodeError as error:
+                block.bad.append(reject(locate, number, bad_byte(error, self.encoding), line))
+            except ValueError as error:
+                block.bad.append(reject(locate, number, str(error), line))
+            missing.add(number)
+        if missing:
+            block.origins = [number for number in block.origins if number not in missing]
+        return block
+
+    def _parse_unusual(self, line: bytes) -> Record | None:
+        """A line that is blank, deep or wrong, or holds NaN or Infinity as Python writes them."""
+        text = line.decode().removeprefix("\ufeff")  # joined files keep their byte-order marks
+        if not text.strip():
+            return None
+        too_deep = f"the record is nested deeper than the limit of {self.max_depth}. Flatten it, or raise max_depth="
+        try:
+            record = json.loads(text)
+            if text.count("{") + text.count("[") > self.max_depth and _depth(record) > self.max_depth:
+                raise ValueError(too_deep)
+            if "\\ud" in text or "\\uD" in text:
+                json.dumps(record, ensure_ascii=False).encode()
+        except RecursionError:
+            raise ValueError(too_deep) from None
+        except json.JSONDecodeError as error:
+            raise ValueError(f"invalid JSON at character {error.pos + 1} ({error.msg}). {_ONE_A_LINE}") from None
+        except UnicodeEncodeError as error:
+            half = error.object[error.start]
+            raise ValueError(f"{half!a} is half of a surrogate pair, which is not text and cannot be stored") from None
+        if not isinstance(record, dict):
+            raise ValueError(f"the line holds a JSON {_KINDS.get(type(record), 'value')}, not an object. {_ONE_A_LINE}")
+        return record
+
+
+_KINDS: dict[type, str] = {list: "array", str: "string", int: "number", float: "number"}
+
+
+@cache
+def _shallow_decoder(depth: int) -> Callable[[bytes], Record]:
+    """Takes only objects up to this depth, which checks the limit on nesting at no cost for nearly all records."""
+    scalar: Any = None | bool | int | float | str
+    value = scalar
+    for _ in range(depth - 1):
+        value = scalar | list[value] | dict[str, value]
+    return msgspec.json.Decoder(dict[str, value]).decode  # type: ignore[valid-type]
+
+
+def _extend_until_error(records: list[Record], decoded: "map[Record]") -> int:
+    try:  # noqa: SIM105 - this runs for every blank line, and contextlib.suppress is slow
+        records.extend(decoded)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    return len(records)
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return depth

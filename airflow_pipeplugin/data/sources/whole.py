@@ -1,0 +1,32 @@
+"""A record for each file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from airflow_pipeplugin.data.block import Block, RecordError
+from airflow_pipeplugin.data.sources.base import Chunks
+from airflow_pipeplugin.data.sources.file import File
+from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.textual import MAX_RECORD_BYTES, lines_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeFiles(FileSource):
+    name = "read_files"
+
+    max_record_bytes: int = MAX_RECORD_BYTES
+
+    def chunks(self, files: list[File], size: int, arrow: bool) -> Chunks:
+        for file in files:
+            if file.size > self.max_record_bytes:
+                raise RecordError(
+                    f"{file.path} has {file.size} bytes, and the limit for a record is {self.max_record_bytes}. "
+                    "Leave the file out, or raise max_record_bytes="
+                )
+        return WholeFileChunks(self, files, size)
+
+
+class WholeFileChunks(FileChunks):
+    def read_whole(self, file: File) -> Iterator[Block]:
+        yield Block([{"path": file.path, "data": file.read(0, file.size)}], [0], partial(lines_from, file.path, 1))
