@@ -1,9 +1,10 @@
 """What a pipe wrote."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from airflow_pipeplugin.data.block import Record, Rejected
@@ -14,6 +15,8 @@ from airflow_pipeplugin.state.storage import Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Fetch = Callable[["Dataset"], "Dataset"]
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,13 @@ class Dataset:
         """The data files within `storage`."""
         return self._find()[1].files
 
+    def copy_to(self, folder: Storage) -> "Dataset":
+        """The same dataset in a new folder."""
+        storage = self.storage
+        for file in reversed(storage.walk()):  # the log comes last
+            storage.copy_to(file.name, folder, file.name)
+        return replace(self, url=folder.url)
+
     def _find(self) -> tuple[Manifest, Section]:
         _, manifest = read_head(self.storage)
         if manifest is None:
@@ -89,4 +99,39 @@ class Dataset:
             raise
 
 
-codec.register(Dataset, astuple, lambda fields: Dataset(*fields), immutable=True)
+_workspace: ContextVar[tuple[Storage, Fetch | None] | None] = ContextVar("workspace", default=None)
+
+
+@contextmanager
+def datasets_relative_to(workspace: Storage, fetch: Fetch | None = None) -> Iterator[None]:
+    """Store datasets inside the workspace by relative path, so that it can be moved.
+
+    Each dataset goes through `fetch` before it is stored, which may exchange it for a copy.
+    """
+    token = _workspace.set((workspace, fetch))
+    try:
+        yield
+    finally:
+        _workspace.reset(token)
+
+
+def _reduce(dataset: Dataset) -> tuple[str, bool, str, int]:
+    url = dataset.url
+    if within := _workspace.get():
+        workspace, fetch = within
+        dataset = fetch(dataset) if fetch else dataset
+        url = dataset.url.removeprefix(workspace.url.rstrip("/") + "/")
+    return url, url != dataset.url, dataset.version, dataset.count
+
+
+def _rebuild(fields: tuple[str, bool, str, int]) -> Dataset:
+    url, relative, version, count = fields
+    if relative:
+        within = _workspace.get()
+        if within is None:
+            raise DatasetError(f"The dataset {url} lies in a workspace. Open it through its run, with open_run().")
+        url = (within[0] / url).url
+    return Dataset(url, version, count)
+
+
+codec.register(Dataset, _reduce, _rebuild, immutable=True)

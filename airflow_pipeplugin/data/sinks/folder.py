@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from airflow_pipeplugin.data.sinks.base import Pieces
-from airflow_pipeplugin.data.sinks.manifest import OWN, Manifest, head_log, read_head
+from airflow_pipeplugin.data.sinks.manifest import FOLDER, Manifest, head_log, read_head
 from airflow_pipeplugin.state.storage import Storage
 
 _FILES_AT_ONCE = 4
@@ -45,7 +45,7 @@ def replace_version(
         check_fence()  # after the listing: a newer attempt that has claimed since then holds the next number
         token = os.urandom(4).hex()
         manifest, files = draft(current, token)
-        name = f"{OWN}/manifest-{token}"
+        name = f"{FOLDER}/manifest-{token}"
         files[name] = lambda manifest=manifest: [msgspec.json.format(msgspec.json.encode(manifest))]  # type: ignore[misc]
         if not head_log(folder).append(last + 1, {"claim": list(files)}):
             continue
@@ -104,7 +104,7 @@ class _Claim:
 
 def _for_each(work: Callable[[str], None], names: list[str]) -> None:
     """The parts side by side, and then our own small files."""
-    parts = [name for name in names if not name.startswith(OWN)]
+    parts = [name for name in names if not name.startswith(FOLDER)]
     if len(parts) > 1:
         from concurrent.futures import ThreadPoolExecutor
 
@@ -119,7 +119,7 @@ def _tidy(folder: Storage, number: int, keep: set[str]) -> None:
     """Delete what the claims before entry `number` listed, except for `keep`."""
     strays = {
         prefix + name: prefix + match[1]
-        for prefix in ("", f"{OWN}/")
+        for prefix in ("", f"{FOLDER}/")
         for name in folder.list(prefix)
         if (match := _NAME.fullmatch(name)) and name.startswith(".") == bool(match[2]) and prefix + name not in keep
     }

@@ -7,7 +7,7 @@ import msgspec
 from airflow_pipeplugin.state.log import Log
 from airflow_pipeplugin.state.storage import Storage
 
-OWN = ".pipeplugin"  # other readers pass over a hidden folder
+FOLDER = ".pipeplugin"  # other readers pass over a hidden folder
 VERSION = 1
 
 
@@ -40,11 +40,11 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def rejected_file(section_id: str) -> str:
-    return f"{OWN}/rejected-{section_id}"
+    return f"{FOLDER}/rejected-{section_id}"
 
 
 def head_log(folder: Storage) -> Log:
-    return Log(folder / OWN / "head")
+    return Log(folder / FOLDER / "head")
 
 
 def identity(name: str) -> str:
@@ -93,6 +93,6 @@ def _decode(folder: Storage, data: bytes) -> Manifest:
 
 def _damaged(folder: Storage, cause: str) -> DatasetError:
     return DatasetError(
-        f"The manifest of the dataset in {folder.url} is damaged: {cause}. Restore its {OWN} folder from a backup, "
+        f"The manifest of the dataset in {folder.url} is damaged: {cause}. Restore its {FOLDER} folder from a backup, "
         "or write the dataset to an empty folder."
     )
