@@ -142,7 +142,7 @@ class Job:
             raise TypeError('nodes must map names to nodes, as in nodes={"gpu": Node(queue="gpu")}')
         self.init, self.epoch, self.download, self.exit = (Group(self, group) for group in GROUPS)
         self._stops = Group(self, STOP)
-        self._location = here()
+        self.location = here()
         self._show_to_inspector()
 
     def stop_when(self, condition: Function) -> Function:
@@ -157,7 +157,7 @@ class Job:
         groups = (self.init, self.epoch, self._stops, self.download, self.exit)
         plan = pb.Plan(
             name=self.name,
-            location=self._location,
+            location=self.location,
             max_epochs=self.max_epochs or 1,
             params=[constant(value, name) for name, value in self.params.items()],
             external=self.external,

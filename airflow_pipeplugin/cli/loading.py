@@ -3,8 +3,8 @@
 import hashlib
 import sys
 import traceback
-from contextlib import redirect_stdout
-from importlib.machinery import SourceFileLoader
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
@@ -28,28 +28,44 @@ def load_jobs(path: str | Path, name: str | None = None) -> list[Job]:
     return chosen
 
 
-def import_file(path: Path, root: Path | None = None) -> tuple[list[Job], Finding | None]:
+def import_file(path: Path) -> tuple[list[Job], Finding | None]:
     """Every job that the file builds or holds, and what kept it from importing, if anything did.
 
-    The file can import its neighbours, and what lies in `root`, as from Airflow's DAGs folder.
+    The file can import its neighbours, and what lies in the current folder.
     """
     path = path.absolute()
     module = ModuleType(f"pipeplugin_file_{hashlib.sha256(bytes(path)).hexdigest()[:16]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    for folder in (Path.cwd(), root or path.parent, path.parent):
-        sys.path.insert(0, str(folder.absolute()))
+    sys.path += [str(path.parent), str(Path.cwd())]  # last, as in Airflow: a DAG file may share a library's name
     failure = None
     with inspecting() as jobs, redirect_stdout(sys.stderr):
         try:
-            code = SourceFileLoader(module.__name__, str(path)).source_to_code(path.read_bytes(), str(path))
-            exec(code, vars(module))
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         except InvalidJobError:
             pass  # the file ran a job, whose findings the caller reports
         except (Exception, SystemExit) as error:
             failure = _import_error(path, error)
     held = [value for value in vars(module).values() if type(value) is Job]
     return list(dict.fromkeys([*jobs, *held])), failure
+
+
+@contextmanager
+def isolated_imports(root: Path) -> Iterator[None]:
+    """Let a file import from `root`, and then forget what it did: the next folder may have a `common.py` of its own."""
+    root = root.absolute()
+    search_path, modules = sys.path[:], set(sys.modules)
+    sys.path.append(str(root))
+    try:
+        yield
+    finally:
+        sys.path[:] = search_path
+        installed = [folder for folder in map(Path, search_path) if folder.is_relative_to(root) and folder != root]
+        for name in sys.modules.keys() - modules:
+            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+            is_ours = name.partition(".")[0] == "airflow_pipeplugin"
+            if file.is_relative_to(root) and not is_ours and not any(map(file.is_relative_to, installed)):
+                del sys.modules[name]
 
 
 def _import_error(path: Path, error: BaseException) -> Finding:

@@ -82,7 +82,7 @@ class _Analyzer(Walker):
             self._check_sink(task)
             reads = [OuterRead(pb.Step(location=task.location), name, False, False, None) for name in inputs]
             self.first_writers.update((name, (task, task.location)) for name in task.outputs)
-            size = sum(argument.size for call in task.pipe.calls for argument in call.arguments)
+            size = _constant_bytes(task.pipe)
         else:
             flow = self._follow_steps(task, inputs)
             reads, size = flow.outer_reads, flow.constant_bytes
@@ -183,6 +183,10 @@ class _Analyzer(Walker):
             else:
                 hint = "write it in an earlier task, or add it to the job's `params` or `external`"
             self.report(task, location, "undefined-blob", f"{name!r} is read before anything writes it; {hint}")
+
+
+def _constant_bytes(pipe: pb.Pipe) -> int:
+    return sum(sum(a.size for a in call.arguments) + sum(map(_constant_bytes, call.pipes)) for call in pipe.calls)
 
 
 def _first_epoch_writer(blob: pb.Input) -> pb.Writer | None:

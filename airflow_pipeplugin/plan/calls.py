@@ -49,6 +49,7 @@ class Call:
     outputs: list[str] = field(default_factory=list)
     args: list[Any] = field(default_factory=list)
     kwargs: dict[str, Any] = field(default_factory=dict)
+    takes_context: bool = False
     problems: list[str] = field(default_factory=list)
 
     def needs(self) -> list[Need]:
@@ -118,7 +119,7 @@ def _fill(call: Call, signature: inspect.Signature, inputs: Inputs | None) -> No
             history = _is_history(parameter.annotation, call.function)
             argument = Need(sources.pop(parameter.name), history, parameter.default)
         elif parameter.name == CONTEXT and CONTEXT not in fixed:
-            argument = Context()
+            argument, call.takes_context = Context(), True
         elif (argument := parameter.default) is Parameter.empty:
             call.problems.append(f"nothing fills {label}'s parameter {parameter.name!r}; add a blob to `inputs`")
         if parameter.kind == Parameter.POSITIONAL_ONLY or (extra and parameter.kind != Parameter.KEYWORD_ONLY):

@@ -129,12 +129,14 @@ class Pipe(_message.Message):
     def __init__(self, calls: _Optional[_Iterable[_Union[PipeCall, _Mapping]]] = ..., sources: _Optional[_Iterable[str]] = ..., sink: _Optional[str] = ..., remembers: bool = ...) -> None: ...
 
 class PipeCall(_message.Message):
-    __slots__ = ("name", "arguments")
+    __slots__ = ("name", "arguments", "pipes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    PIPES_FIELD_NUMBER: _ClassVar[int]
     name: str
     arguments: _containers.RepeatedCompositeFieldContainer[Constant]
-    def __init__(self, name: _Optional[str] = ..., arguments: _Optional[_Iterable[_Union[Constant, _Mapping]]] = ...) -> None: ...
+    pipes: _containers.RepeatedCompositeFieldContainer[Pipe]
+    def __init__(self, name: _Optional[str] = ..., arguments: _Optional[_Iterable[_Union[Constant, _Mapping]]] = ..., pipes: _Optional[_Iterable[_Union[Pipe, _Mapping]]] = ...) -> None: ...
 
 class Constant(_message.Message):
     __slots__ = ("name", "text", "size")

@@ -1,9 +1,8 @@
 """A plan as text. It needs only the message, so a stored plan prints without the user's code."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Literal, TypeVar
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
@@ -50,7 +49,7 @@ class _Printer(Walker):
             settings.append(f"params={{{', '.join(f'{param.name!r}: {param.text}' for param in plan.params)}}}")
         if plan.external:
             settings.append(f"external={list(plan.external)}")
-        with self.block(self.call("Job", settings) + ("" if self.compact else " as job")):
+        with self.block(self.heading("Job", settings) + ("" if self.compact else " as job")):
             super().on_plan(plan)
 
     def on_group(self, name: str, tasks: Iterable[pb.Task]) -> None:
@@ -58,7 +57,7 @@ class _Printer(Walker):
             super().on_group(name, tasks)
 
     def on_stop(self, condition: pb.Task) -> None:
-        self.line(self.call("stop_when", [self.invocation(condition.step)]))
+        self.line(_call("stop_when", [self.invocation(condition.step)]))
 
     def on_task(self, task: pb.Task) -> None:
         settings = list(_settings(task))
@@ -67,18 +66,17 @@ class _Printer(Walker):
             self.body(task)
             self.lines[-1] += _escape(f"  # {', '.join(settings)}") if settings else ""
             return
-        with self.block(self.call("Task", [repr(task.name), *settings, f"outputs=[{self.names(task.outputs)}]"])):
+        with self.block(self.heading("Task", [repr(task.name), *settings, f"outputs=[{self.names(task.outputs)}]"])):
             self.body(task)
 
     def body(self, task: pb.Task) -> None:
         if task.HasField("pipe"):
-            calls = (f"{call.name}({', '.join(map(_argument, call.arguments))})" for call in task.pipe.calls)
-            self.assign(task.outputs, ".".join(calls))
+            self.assign(task.outputs, _pipe(task.pipe))
         super().on_task(task)
 
     def visit(self, step: pb.Step) -> None:
         if step.debug:
-            with self.block(self.call("debug", [])):
+            with self.block(self.heading("debug", [])):
                 super().visit(step)
         else:
             super().visit(step)
@@ -87,31 +85,30 @@ class _Printer(Walker):
         self.assign(step.writes, self.invocation(step))
 
     def on_stop_if(self, step: pb.Step) -> None:
-        self.line(self.call("StopIf", [step.reads[0].name]))
+        self.line(_call("StopIf", [step.reads[0].name]))
 
     def on_put(self, step: pb.Step) -> None:
-        self.line(self.call(f"{step.queue.name}.put", [self.names(read.name for read in step.reads)]))
+        self.line(_call(f"{step.queue.name}.put", [self.names(read.name for read in step.reads)]))
 
     def on_get(self, step: pb.Step) -> None:
-        self.assign(step.writes, self.call(f"{step.queue.name}.get", [f"n={step.count}"] if step.count else []))
+        self.assign(step.writes, _call(f"{step.queue.name}.get", [f"n={step.count}"] if step.count else []))
 
     def on_close(self, step: pb.Step) -> None:
-        self.line(self.call(f"{step.queue.name}.close", []))
+        self.line(_call(f"{step.queue.name}.close", []))
 
     def on_step(self, step: pb.Step) -> None:
         """Any step that holds others."""
         count = f"times={step.count}" if step.kind == pb.Step.LOOP and not self.compact else str(step.count)
         arguments = [count if step.HasField("count") else "", f"{step.seconds:g}" if step.seconds else ""]
-        with self.block(self.call(pb.Step.Kind.Name(step.kind).title(), arguments)):
+        with self.block(self.heading(pb.Step.Kind.Name(step.kind).title(), arguments)):
             super().on_step(step)
 
     def invocation(self, op: pb.Step) -> str:
         reads = self.names(f"History({read.name})" if read.history else read.name for read in op.reads)
-        return self.call(op.function, [reads, *map(_argument, op.constants)])
+        return _call(op.function, [reads, *map(_argument, op.constants)])
 
-    def call(self, function: str, arguments: Iterable[str]) -> str:
-        listed = ", ".join(filter(None, arguments))
-        return f"{function} {listed}".rstrip() if self.compact else f"{function}({listed})"
+    def heading(self, kind: str, arguments: Iterable[str]) -> str:
+        return _call(kind.lower(), arguments).removesuffix("()") if self.compact else _call(kind, arguments)
 
     def names(self, names: Iterable[str]) -> str:
         return ", ".join(_factored(names) if self.factor_prefixes else names)
@@ -147,19 +144,34 @@ def _settings(task: pb.Task) -> Iterator[str]:
         yield "always=True"
 
 
+def _call(function: str, arguments: Iterable[str]) -> str:
+    return f"{function}({', '.join(filter(None, arguments))})"
+
+
+def _pipe(pipe: pb.Pipe) -> str:
+    def arguments(call: pb.PipeCall) -> list[str]:
+        return [f"[{', '.join(map(_pipe, call.pipes))}]" if call.pipes else "", *map(_argument, call.arguments)]
+
+    return ".".join(_call(call.name, arguments(call)) for call in pipe.calls)
+
+
 def _argument(constant: pb.Constant) -> str:
     return f"{constant.name}={constant.text}" if constant.name else constant.text
 
 
 def _factored(names: Iterable[str]) -> Iterator[str]:
     """Neighbours that share a prefix as one item, so the order stays: `enc/[w, b]`."""
-    for scope, neighbours in groupby(names, key=lambda name: name[: name.find("/") + 1] * ("(" not in name)):
+    for scope, neighbours in groupby(names, key=lambda name: "" if "(" in name else name[: name.find("/") + 1]):
         members = list(neighbours)
         if scope and len(members) > 1:
-            prefix = os.path.commonprefix(members).rpartition("/")[0] + "/"
+            prefix = "".join(f"{folder}/" for folder in _shared_start(member.split("/")[:-1] for member in members))
             yield f"{prefix}[{', '.join(member.removeprefix(prefix) for member in members)}]"
         else:
             yield from members
+
+
+def _shared_start(paths: Iterable[list[str]]) -> list[str]:
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*paths, strict=False))]
 
 
 def _escape(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -104,9 +104,7 @@ def _take_pipe(task: pb.Task, pipe: "Pipe", outputs: Names | None) -> None:
     task.inputs.extend(pb.Input(name=name) for name in sorted(set(pipe.blob_names())))
     task.pipe.remembers = pipe.remembers
     task.pipe.sources.extend(_path(path) for path in pipe.source_paths() if isinstance(path, str | os.PathLike))
-    for name, args, kwargs in pipe.calls():
-        arguments = [*map(constant, args), *(constant(value, key) for key, value in kwargs.items())]
-        task.pipe.calls.add(name=name, arguments=arguments)
+    task.pipe.calls.extend(_calls(pipe))
     if pipe.sink is None:
         task.problems.append("the pipe has no sink; end it with `.write_parquet()` or `.write_jsonl()`")
     elif isinstance(pipe.sink.path, str | os.PathLike):
@@ -115,6 +113,14 @@ def _take_pipe(task: pb.Task, pipe: "Pipe", outputs: Names | None) -> None:
         task.problems.append("a pipe has one output, its dataset; name only one in `outputs`")
     if task.shards > 1 and (problem := pipe.shard_problem()):
         task.problems.append(problem)
+
+
+def _calls(pipe: "Pipe") -> Iterator[pb.PipeCall]:
+    mixed = [pb.Pipe(calls=_calls(part)) for part in pipe.inputs]
+    for name, args, kwargs in pipe.calls():
+        arguments = [*map(constant, args[bool(mixed) :]), *(constant(value, key) for key, value in kwargs.items())]
+        yield pb.PipeCall(name=name, arguments=arguments, pipes=mixed)
+        mixed = []
 
 
 def _path(path: str | os.PathLike[str]) -> str:

@@ -27,7 +27,9 @@ def run_steps(compiled: CompiledJob, task: pb.Task, blobs: Mapping[str, Any], ct
     runner = _Runner(histories, ctx)
     root = build(task.step, compiled.calls(task), runner.channels)
     runner.channels.hold(root.ends)
-    runner.threads.run_root(partial(runner.run, root, _Scope(values, _Exit())), in_thread=_has_reporter(root))
+    # Only this thread can commit. If no op needs that, it stays free to see a reporter fail during a long op.
+    in_thread = _has_reporter(root) and not any(call.takes_context for call in compiled.calls(task))
+    runner.threads.run_root(partial(runner.run, root, _Scope(values, _Exit())), in_thread=in_thread)
     return {name: values[name] for name in task.outputs if name in values}
 
 

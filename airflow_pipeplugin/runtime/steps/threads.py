@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from airflow_pipeplugin.runtime.steps.channels import Channels
@@ -12,6 +13,8 @@ from airflow_pipeplugin.runtime.steps.channels import Channels
 Result = TypeVar("Result")
 
 GRACE_SECONDS = 1.0  # for ops under way after a failure; Python cannot interrupt them, so they are then left behind
+
+_path = contextvars.ContextVar("path", default="steps")
 
 
 class Halted(BaseException):
@@ -52,7 +55,7 @@ class Threads:
                     self._channels.count_threads(-1)
 
         self._channels.count_threads(max(0, len(branches) - 1))
-        self._join([self._start(run, branch) for branch in branches])
+        self._join([self._start(partial(run, branch), f"branch{index}") for index, branch in enumerate(branches)])
         return results
 
     @contextmanager
@@ -60,14 +63,13 @@ class Threads:
         """Call each reporter at its interval while the block runs, and once more when it has ended well."""
         ended = threading.Event()
 
-        def tick(reporter: tuple[float, Callable[[], None]]) -> None:
-            seconds, report = reporter
+        def tick(seconds: float, report: Callable[[], None]) -> None:
             while not ended.wait(seconds) and self.failure is None:
                 report()
             if self.failure is None:
                 report()
 
-        threads = [self._start(tick, reporter) for reporter in reporters]
+        threads = [self._start(partial(tick, *reporter), f"every{index}") for index, reporter in enumerate(reporters)]
         try:
             yield
         except BaseException as error:
@@ -77,17 +79,21 @@ class Threads:
             ended.set()
         self._join(threads)
 
-    def _start(self, function: Callable[[Result], None], argument: Result) -> threading.Thread:
+    def _start(self, work: Callable[[], None], name: str) -> threading.Thread:
+        """A thread is named by its path in the tree, which is the same in every run and so can key seeds."""
+        path = f"{_path.get()}/{name}"
+
         def guarded() -> None:
+            _path.set(path)
             try:
-                function(argument)
+                work()
             except BaseException as error:
                 self._fail(error)
             with self._changed:
                 self._started.discard(thread)
                 self._changed.notify_all()
 
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(guarded,), name="step", daemon=True)
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(guarded,), name=path, daemon=True)
         with self._changed:
             thread.start()
             self._started.add(thread)
