@@ -91,7 +91,7 @@ class _Claim:
     def _write(self, name: str) -> None:
         if not self._stands():
             raise _VoidClaimError
-        self._folder.write(name, self._files[name]())
+        self._folder.write(name, list(self._files[name]()))
 
     def _stands(self) -> bool:
         with self._lock:

@@ -2,10 +2,8 @@
 
 import datetime
 import os
-import sys
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import reduce
 from itertools import accumulate, chain
@@ -16,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_pipeplugin.data.block import Record
+from airflow_pipeplugin.data.sinks.no_pandas import without_pandas
 from airflow_pipeplugin.data.sinks.widening import ColumnError, inside, widen, widen_schema
 
 _SCALARS = {  # a subclass comes before its base
@@ -31,24 +30,6 @@ _SCALARS = {  # a subclass comes before its base
     datetime.timedelta: pa.duration("us"),
 }
 _NUMPY_NUMBERS = (np.integer, np.floating, np.bool_)
-
-
-@contextmanager
-def without_pandas() -> Iterator[None]:
-    """Keep pyarrow from importing pandas, which it does only to ask whether a list is a Series."""
-    if "pandas" in sys.modules:
-        yield
-        return
-    probe = pa.lib._pandas_api
-    sys.modules["pandas"] = None  # type: ignore[assignment]
-    try:
-        _ = probe.have_pandas
-    finally:
-        sys.modules.pop("pandas", None)
-    try:
-        yield
-    finally:
-        probe.__init__()  # forgets the answer, for user code that does use pandas
 
 
 def to_table(records: Sequence[Record], place: Callable[[int], object] = "record {}".format) -> pa.Table:
@@ -128,11 +109,15 @@ def _array(values: list[Any], column: str) -> pa.Array:
         return pa.nulls(len(values))
     if any(_is_foreign(cls) for cls in classes):
         return _array([_plain(value) if _is_foreign(type(value)) else value for value in values], column)
+    if np.ndarray in classes and any(type(value) is np.ndarray and not value.ndim for value in values):
+        return _array([value[()] if type(value) is np.ndarray else value for value in values], column)
     if len(classes) > 1:  # in order of appearance, so that an error is about the later one
         kinds = [_kind(cls, values, column) for cls in dict.fromkeys(map(type, values)) if cls is not NoneType]
     else:
         kinds = [_kind(*classes, values=values, column=column)]
     kind = reduce(lambda old, new: widen(old, new, column), kinds)
+    if pa.types.is_date(kind) and np.datetime64 in classes:
+        values = [value.item() if type(value) is np.datetime64 else value for value in values]
     if not pa.types.is_nested(kind):
         return _scalars(values, kind, column)
     mask = pa.array([value is None for value in values], pa.bool_()) if has_nulls else None
@@ -149,7 +134,9 @@ def _is_foreign(cls: type) -> bool:
 
 def _plain(value: Any) -> Any:
     """A path as text, and a tensor as a numpy array or scalar."""
-    return os.fspath(value) if isinstance(value, os.PathLike) else value.numpy(force=True)[()]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)[()]
 
 
 def _kind(cls: type, values: list[Any], column: str) -> pa.DataType:
@@ -160,7 +147,10 @@ def _kind(cls: type, values: list[Any], column: str) -> pa.DataType:
     if issubclass(cls, list | tuple | np.ndarray):
         return pa.list_(pa.null())
     if issubclass(cls, np.datetime64 | np.timedelta64 | Decimal):
-        return pa.infer_type(list(own))
+        try:
+            return pa.infer_type(list(own))
+        except pa.ArrowException as error:
+            raise _unfit(column, cls.__name__, error) from None
     if issubclass(cls, _NUMPY_NUMBERS):
         return pa.from_numpy_dtype(cls)
     if issubclass(cls, datetime.datetime):
