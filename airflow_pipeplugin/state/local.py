@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from airflow_pipeplugin.state.storage import Data, FileInfo, Storage, join, pieces
 
-TEMPORARY = ".pipeplugin-tmp-"  # a killed writer may leave one behind, so listings hide them
+TEMPORARY = ".pipeplugin-tmp"  # ends the name of a file that is not yet whole
 
 
 class LocalStorage(Storage):
@@ -83,10 +83,10 @@ class LocalStorage(Storage):
         return FileInfo(name, status.st_size, str(status.st_mtime_ns), status.st_mtime)
 
     def list(self, name: str = "") -> builtins.list[str]:
-        try:
-            return sorted(child for child in os.listdir(self._path(name)) if not child.startswith(TEMPORARY))
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        return sorted(child for child in _children(self._path(name)) if not child.endswith(TEMPORARY))
+
+    def unfinished(self) -> dict[str, str]:
+        return {child: child[1:].rsplit(".", 2)[0] for child in _children(self.url) if child.endswith(TEMPORARY)}
 
     def walk(self, name: str = "", *, recursive: bool = True) -> builtins.list[FileInfo]:
         files = []
@@ -111,11 +111,18 @@ class LocalStorage(Storage):
                 shutil.rmtree(path)
 
 
+def _children(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
 @contextmanager
 def _temporary_beside(path: str) -> Iterator[str]:
-    folder = os.path.dirname(path)
+    folder, name = os.path.split(path)
     _make_folder(folder)
-    temporary = f"{folder}/{TEMPORARY}{os.urandom(8).hex()}"
+    temporary = f"{folder}/.{name[:200]}.{os.urandom(8).hex()}{TEMPORARY}"
     try:
         yield temporary
     except OSError as error:

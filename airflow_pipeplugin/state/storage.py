@@ -6,14 +6,14 @@ import builtins
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import BinaryIO, NamedTuple
 
 from airflow_pipeplugin.state.errors import StorageError
 
 Bytes = bytes | bytearray | memoryview
-Data = Bytes | Sequence[Bytes]  # several pieces are written one after another, which spares joining them
+Data = Bytes | Iterable[Bytes]  # several pieces are written one after another, which spares joining them
 
 WILDCARD = re.compile(r"[*?[]")
 
@@ -91,6 +91,10 @@ class Storage(ABC):
     def delete_tree(self, name: str = "") -> None:
         """Delete a folder, if it exists, with all that is in it."""
 
+    def unfinished(self) -> dict[str, str]:
+        """The hidden files in this folder that are being written, or whose writer was killed, with their aims."""
+        return {}
+
     def copy_to(self, name: str, other: Storage, other_name: str) -> None:
         """Make a file appear, whole, in another storage, replacing any of that name. On one disk it is a link."""
         other.write(other_name, self.read(name))
@@ -136,9 +140,12 @@ def join(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}" if folder and name else folder or name
 
 
-def pieces(data: Data) -> Sequence[Bytes]:
-    """A file's content as a sequence, whichever way it was given."""
-    return data if isinstance(data, list | tuple) else [data]  # type: ignore[list-item]
+def pieces(data: Data) -> Iterable[Bytes]:
+    """A file's content as pieces, whichever way it was given."""
+    try:
+        return [memoryview(data)]  # type: ignore[arg-type]
+    except TypeError:
+        return data  # type: ignore[return-value]
 
 
 def _fits(name: str, part: str) -> bool:

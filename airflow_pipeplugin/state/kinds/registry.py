@@ -60,9 +60,7 @@ def kind_named(tag: str) -> Kind:
     if tag not in _by_tag and tag.startswith("airflow_pipeplugin."):
         import_module(tag.partition(":")[0])
     if tag not in _by_tag:
-        raise FormatError(
-            f"The stored value holds a {tag}, which this release cannot read. Upgrade airflow-pipeplugin."
-        )
+        raise FormatError(f"The stored value holds a {tag}, unknown to this release. Upgrade airflow-pipeplugin.")
     return _by_tag[tag]
 
 

@@ -1,0 +1,1 @@
+"""Finding what changed in a state, and making the same change to a copy."""

@@ -1,0 +1,248 @@
+"""A shadow remembers a value as it was, and gives the patch that leads from there to a later value.
+
+An atom is its own shadow. Shadows never change: comparing gives a new one, so a failed commit spoils nothing.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter, OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress
+from operator import attrgetter, is_not
+from typing import Any
+
+from airflow_pipeplugin.state.codec import SCALARS, encode
+from airflow_pipeplugin.state.deltas.atoms import are_keys, is_atom, same, same_scalars
+from airflow_pipeplugin.state.deltas.blocks import Blocks
+from airflow_pipeplugin.state.deltas.lineup import Lineup, Run
+from airflow_pipeplugin.state.deltas.patches import Patch
+from airflow_pipeplugin.state.kinds.registry import Memory, kind_of
+
+SHORT_TUPLE = 32  # a longer one is compared item by item, like a list
+SAMPLE = 16  # members that stand for a whole container when its size is guessed
+
+Change = tuple[Patch | None, Any]  # the patch, which is None if nothing changed, and the new shadow
+
+
+def capture(value: Any) -> Any:
+    """The shadow of a value."""
+    cls = type(value)
+    if cls in SCALARS or (cls is tuple and len(value) <= SHORT_TUPLE and is_atom(value)):
+        return value
+    if cls is list or cls is tuple:
+        return _Sequence(cls, items := Lineup(value), _capture_all(items))
+    if cls in (dict, OrderedDict, Counter) and are_keys((keys := Lineup(value)).items):
+        return _Mapping(cls, keys, _capture_all(Lineup(value.values())), _attributes(value))
+    if (cls is set or cls is frozenset) and are_keys((members := Lineup(value)).items):
+        return _Set(cls, members)
+    if memory := _memory(value):
+        return _Flat(cls, Blocks.copy_of(memory))
+    return value if is_atom(value) else _Opaque(cls, encode(value, allow_pickle=True))
+
+
+def compare(shadow: Any, value: Any) -> Change:
+    """The patch shares memory with the value, so encode it before the value changes again."""
+    if not isinstance(shadow, _Shadow):
+        if same(shadow, value):
+            return None, value
+    elif type(value) is shadow.cls and (change := shadow.compare(value)):
+        return change
+    return ["new", value], capture(value)
+
+
+def rough_size(shadow: Any) -> int:
+    """About how many bytes the value takes, from a sample."""
+    if isinstance(shadow, _Shadow):
+        return shadow.rough_size()
+    return len(shadow) + 8 if type(shadow) in (str, bytes) else 8
+
+
+class _Shadow(ABC):
+    cls: type
+
+    @abstractmethod
+    def compare(self, value: Any) -> Change | None:
+        """With a value of the same type. None if it has to be sent whole."""
+
+    @abstractmethod
+    def rough_size(self) -> int: ...
+
+
+class _Sequence(_Shadow):
+    def __init__(self, cls: type, items: Lineup, shadows: Lineup) -> None:
+        self.cls, self.items, self.shadows = cls, items, shadows
+
+    def compare(self, value: Sequence[Any]) -> Change:
+        items = Lineup(value)
+        runs = self.items.runs(items)
+        pairs = [] if self.shadows is self.items else runs.copy()  # the same object may have changed inside
+        splices, shadows = [], {}
+        for old, new in self.items.gaps(items, runs):
+            paired = min(old.stop - old.start, new.stop - new.start)
+            pairs.append(Run(old.start, new.start, paired))
+            added = Lineup(items.items[new.start + paired : new.stop])
+            if added.items or old.start + paired < old.stop:
+                splices.append([old.start + paired, old.stop, list(added.items)])
+            if (captured := _capture_all(added)) is not added:
+                shadows.update(enumerate(captured.items, new.start + paired))
+        replaced, patched = _compare_pairs(self.shadows, items, pairs, shadows)
+        patch = ["sequence", splices, replaced, patched] if splices or replaced or patched else None
+        return patch, _Sequence(self.cls, items, _overlay(items, shadows))
+
+    def rough_size(self) -> int:
+        return _rough_size_of(self.shadows)
+
+
+class _Mapping(_Shadow):
+    def __init__(self, cls: type, keys: Lineup, shadows: Lineup, attributes: bytes | None) -> None:
+        self.cls, self.keys, self.shadows, self.attributes = cls, keys, shadows, attributes
+
+    def compare(self, value: dict[Any, Any]) -> Change | None:
+        keys, values = Lineup(value), Lineup(value.values())
+        pairs, removed, added = _match_keys(self.keys, keys)
+        if not are_keys([keys.items[j] for j in added]) or _attributes(value) != self.attributes:
+            return None
+        shadows = {j: shadow for j in added if (shadow := capture(values.items[j])) is not values.items[j]}
+        replaced, patched = _compare_pairs(self.shadows, values, pairs, shadows)
+        assigned = {keys.items[j]: values.items[j] for j in chain(replaced, added)}
+        nested = {keys.items[j]: patch for j, patch in patched.items()}
+        in_order = _count_in_order(pairs)
+        moved = list(keys.items[in_order:]) if in_order + len(added) < len(keys.items) else []
+        patch = ["mapping", removed, assigned, nested, moved] if removed or assigned or nested or moved else None
+        return patch, _Mapping(self.cls, keys, _overlay(values, shadows), self.attributes)
+
+    def rough_size(self) -> int:
+        return _rough_size_of(self.keys) + _rough_size_of(self.shadows)
+
+
+class _Set(_Shadow):
+    """A set keeps the order of its members until it grows, so few of them need a closer look."""
+
+    def __init__(self, cls: type, members: Lineup) -> None:
+        self.cls, self.members = cls, members
+
+    def compare(self, value: set[Any]) -> Change | None:
+        members = Lineup(value)
+        _, removed, positions = _match_keys(self.members, members)
+        added = [members.items[j] for j in positions]
+        if not are_keys(added):
+            return None
+        return ["set", removed, added] if removed or added else None, _Set(self.cls, members)
+
+    def rough_size(self) -> int:
+        return _rough_size_of(self.members)
+
+
+class _Flat(_Shadow):
+    def __init__(self, cls: type, blocks: Blocks) -> None:
+        self.cls, self.blocks = cls, blocks
+
+    def compare(self, value: Any) -> Change | None:
+        if not (memory := _memory(value)):
+            return None
+        patch, blocks = self.blocks.compare(memory)
+        return patch, _Flat(self.cls, blocks)
+
+    def rough_size(self) -> int:
+        return self.blocks.size
+
+
+class _Opaque(_Shadow):
+    """Anything else, such as a random generator, is compared by its encoding and sent whole."""
+
+    def __init__(self, cls: type, encoded: bytes) -> None:
+        self.cls, self.encoded = cls, encoded
+
+    def compare(self, value: Any) -> Change | None:
+        return (None, self) if encode(value, allow_pickle=True) == self.encoded else None
+
+    def rough_size(self) -> int:
+        return len(self.encoded)
+
+
+def _capture_all(values: Lineup) -> Lineup:
+    return values if set(map(type, values.items)) <= SCALARS else Lineup(map(capture, values.items))
+
+
+def _overlay(values: Lineup, shadows: dict[int, Any]) -> Lineup:
+    """The shadows of some values, given those that are not the values themselves."""
+    if not shadows:
+        return values
+    items = list(values.items)
+    for position, shadow in shadows.items():
+        items[position] = shadow
+    return Lineup(items)
+
+
+def _compare_pairs(
+    old: Lineup, new: Lineup, pairs: list[Run], shadows: dict[int, Any]
+) -> tuple[dict[int, Any], dict[int, Patch]]:
+    """The values to replace and the patches to apply, by new position. Adds the new shadows to `shadows`."""
+    replaced, patched = {}, {}
+    for shadow, position in _suspects(old, new, pairs):
+        value = new.items[position]
+        patch, shadow = compare(shadow, value)
+        if shadow is not value:
+            shadows[position] = shadow
+        if patch and patch[0] == "new":
+            replaced[position] = value
+        elif patch:
+            patched[position] = patch
+    return replaced, patched
+
+
+def _suspects(old: Lineup, new: Lineup, pairs: list[Run]) -> Iterator[tuple[Any, int]]:
+    """Each shadow that is not plainly the same as its value, with the value's position."""
+    for pair in pairs:
+        for i, j, length in old.unlike_blocks(new, pair):
+            before, after = old.items[i : i + length], new.items[j : j + length]
+            offsets = list(compress(range(length), map(is_not, before, after)))
+            if len(offsets) < SAMPLE or not same_scalars(before, after):
+                yield from ((before[offset], j + offset) for offset in offsets)
+
+
+def _match_keys(old: Lineup, new: Lineup) -> tuple[list[Run], list[Any], list[int]]:
+    """The keys that stayed, as runs; the keys that went; and the positions of those that came."""
+    runs = old.runs(new)
+    loose: dict[Any, int] = {}
+    strangers: list[int] = []
+    for before, after in list(old.gaps(new, runs)):
+        length = before.stop - before.start
+        if length >= SAMPLE and same_scalars(old.items[before], new.items[after][:length]):
+            runs.append(Run(before.start, after.start, length))
+            strangers += range(after.start + length, after.stop)
+        else:
+            loose.update(zip(old.items[before], range(before.start, before.stop), strict=True))
+            strangers += range(after.start, after.stop)
+    added = []
+    for j in strangers:
+        key = new.items[j]
+        if (i := loose.get(key)) is not None and same(old.items[i], key):
+            runs.append(Run(loose.pop(key), j, 1))
+        else:
+            added.append(j)
+    return runs, list(loose), added
+
+
+def _count_in_order(runs: list[Run]) -> int:
+    """How many keys at the start of a mapping were there before, in the same order."""
+    count, previous = 0, -1
+    for run in sorted(runs, key=attrgetter("new")):
+        if run.new != count or run.old < previous:
+            break
+        count, previous = count + run.length, run.old
+    return count
+
+
+def _attributes(mapping: Any) -> bytes | None:
+    return encode(vars(mapping), allow_pickle=True) if type(mapping) is OrderedDict else None
+
+
+def _memory(value: Any) -> Memory | None:
+    kind = kind_of(type(value))
+    reduced = kind.reduce(value) if kind and kind.flat else None
+    return reduced if isinstance(reduced, Memory) else None
+
+
+def _rough_size_of(shadows: Lineup) -> int:
+    step = len(shadows.items) // SAMPLE + 1
+    return step * sum(map(rough_size, shadows.items[::step]))

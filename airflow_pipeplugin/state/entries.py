@@ -1,0 +1,111 @@
+"""A journal's files: snapshots, and the deltas that follow them."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from airflow_pipeplugin.state.codec import decode
+from airflow_pipeplugin.state.deltas.patches import apply
+from airflow_pipeplugin.state.errors import DamagedError, FormatError
+from airflow_pipeplugin.state.storage import Bytes, Storage
+
+log = logging.getLogger(__name__)
+
+NAME = re.compile(r"(\d+)-(\d+)\.(snapshot|delta)")
+READERS = 16  # requests at once, where each waits for a network
+
+
+class Entry(NamedTuple):
+    generation: int
+    number: int
+    kind: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.generation:06}-{self.number:08}.{self.kind}"
+
+    @classmethod
+    def parse(cls, name: str) -> "Entry | None":
+        match = NAME.fullmatch(name)
+        return cls(int(match[1]), int(match[2]), match[3]) if match else None
+
+
+class Entries:
+    def __init__(self, storage: Storage, *, allow_pickle: bool) -> None:
+        self._storage, self._allow_pickle = storage, allow_pickle
+
+    def create(self, entry: Entry, pieces: list[Bytes]) -> None:
+        # Only one attempt ever holds a generation, so a name that is taken was taken by a retry of this request.
+        self._storage.create(entry.name, pieces)
+
+    def delete_below(self, limit: Entry) -> None:
+        """Delete earlier entries, and what killed attempts left half written."""
+        files = {name: name for name in self._storage.list()} | self._storage.unfinished()
+        self._storage.delete(*(file for file, name in files.items() if (Entry.parse(name) or limit) < limit))
+
+    def restore(self, since: int) -> Any:
+        """The newest whole state from generations after `since`, or None."""
+        entries = self._list(since)
+        while True:
+            state, problems = self._replay(entries)
+            # An entry that is gone may just have been compacted away. Damage is what a second listing confirms.
+            if not (problems or not entries) or entries == (entries := self._list(since)):
+                for problem in problems:
+                    log.warning("Journal %s: %s", self._storage.url, problem)
+                return state
+
+    def _list(self, since: int) -> list[Entry]:
+        return sorted(entry for entry in map(Entry.parse, self._storage.list()) if entry and entry.generation > since)
+
+    def _replay(self, entries: list[Entry]) -> tuple[Any, list[str]]:
+        problems: list[str] = []
+        for snapshot in reversed([entry for entry in entries if entry.kind == "snapshot"]):
+            try:
+                state = self._decode(snapshot, self._read(snapshot))
+            except DamagedError as error:
+                problems.append(str(error))
+                continue
+            state, last = self._follow(state, snapshot, entries, problems)
+            return state, [f"{problem} Falling back to the last whole state, {last.name}." for problem in problems]
+        if entries:
+            problems = [f"{(problems or ['Its snapshot is missing.'])[0]} No whole state is left, so starting over."]
+        return None, problems
+
+    def _follow(self, state: Any, last: Entry, entries: list[Entry], problems: list[str]) -> tuple[Any, Entry]:
+        """Apply the consecutive deltas after a snapshot. Gives the state and the last entry that counted."""
+        later = [entry for entry in entries if entry > last]
+        deltas = [entry for entry in later if entry.generation == last.generation and entry.kind == "delta"]
+        try:
+            for entry, data in zip(deltas, self._read_all(deltas), strict=True):
+                if entry.number != last.number + 1:
+                    break
+                state, last = apply(state, self._decode(entry, data)), entry
+        except DamagedError as error:
+            problems.append(str(error))
+        if later and last != later[-1] and not problems:
+            problems.append(f"An entry before {later[-1].name} is missing, so the journal is damaged.")
+        return state, last
+
+    def _read(self, entry: Entry) -> bytes:
+        try:
+            return self._storage.read(entry.name)
+        except FileNotFoundError:
+            return b""  # as good as damaged
+
+    def _read_all(self, entries: list[Entry]) -> Iterable[bytes]:
+        return map(self._read, entries) if self._storage.local_path else self._read_in_threads(entries)
+
+    def _read_in_threads(self, entries: list[Entry]) -> Iterator[bytes]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(READERS) as pool:
+            return iter(list(pool.map(self._read, entries)))
+
+    def _decode(self, entry: Entry, data: bytes) -> Any:
+        try:
+            return decode(data, allow_pickle=self._allow_pickle)
+        except DamagedError:
+            raise DamagedError(f"{entry.name} is torn or damaged.") from None
+        except FormatError as error:
+            raise FormatError(f"Cannot read {self._storage.url}/{entry.name}. {error}") from None
