@@ -12,17 +12,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
-
 from airflow_pipeplugin.data.sinks.base import Pieces
 from airflow_pipeplugin.data.sinks.manifest import FOLDER, Manifest, head_log, read_head
-from airflow_pipeplugin.state.storage import Storage
+from airflow_pipeplugin.state.storage import Storage, join
 
 _FILES_AT_ONCE = 4
-# One of our names, or the temporary file that a killed writer left for it.
-_NAME = re.compile(
-    r"\.?((?:part-\d+-\d+|manifest|rejected)-[0-9a-f]{8}(?:\.[0-9a-f]{8})?(?:\.parquet|\.jsonl)?)(\..+)?"
-)
+_LIKE_OURS = re.compile(r"(part-\d+-\d+|manifest|rejected)-[0-9a-f]{8}\b")
 
 
 class Draft(NamedTuple):
@@ -46,7 +41,7 @@ def replace_version(
         token = os.urandom(4).hex()
         manifest, files = draft(current, token)
         name = f"{FOLDER}/manifest-{token}"
-        files[name] = lambda manifest=manifest: [msgspec.json.format(msgspec.json.encode(manifest))]  # type: ignore[misc]
+        files[name] = manifest.encode
         if not head_log(folder).append(last + 1, {"claim": list(files)}):
             continue
         claim = _Claim(folder, last + 1, files, check_fence)
@@ -91,7 +86,7 @@ class _Claim:
     def _write(self, name: str) -> None:
         if not self._stands():
             raise _VoidClaimError
-        self._folder.write(name, list(self._files[name]()))
+        self._folder.write(name, self._files[name]())
 
     def _stands(self) -> bool:
         with self._lock:
@@ -117,15 +112,14 @@ def _for_each(work: Callable[[str], None], names: list[str]) -> None:
 
 def _tidy(folder: Storage, number: int, keep: set[str]) -> None:
     """Delete what the claims before entry `number` listed, except for `keep`."""
-    strays = {
-        prefix + name: prefix + match[1]
-        for prefix in ("", f"{FOLDER}/")
-        for name in folder.list(prefix)
-        if (match := _NAME.fullmatch(name)) and name.startswith(".") == bool(match[2]) and prefix + name not in keep
-    }
+    strays = {}  # each file, and the name under which it may have been claimed
+    for inner in ("", FOLDER):
+        found = {name: name for name in folder.list(inner)} | (folder / inner).unfinished()
+        strays |= {join(inner, name): join(inner, final) for name, final in found.items() if _LIKE_OURS.match(final)}
+    strays = {name: final for name, final in strays.items() if name not in keep}
     log = head_log(folder)
     while strays and (number := number - 1):
         claimed = set(log.read(number).get("claim", ()))
-        if dead := [name for name, stands_for in strays.items() if stands_for in claimed]:
+        if dead := [name for name, final in strays.items() if final in claimed]:
             folder.delete(*dead)
-            strays = {name: stands_for for name, stands_for in strays.items() if stands_for not in claimed}
+            strays = {name: final for name, final in strays.items() if final not in claimed}

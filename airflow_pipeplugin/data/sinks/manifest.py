@@ -32,6 +32,9 @@ class Manifest(msgspec.Struct, frozen=True):
     schema: bytes
     sections: list[Section]
 
+    def encode(self) -> list[bytes]:
+        return [msgspec.json.format(msgspec.json.encode(self)), b"\n"]
+
     def files(self) -> list[str]:
         return [name for section in self.sections for name in section.files]
 

@@ -156,11 +156,11 @@ def _shapes():
     """Strategies for the values of one column."""
     numbers = st.integers(-(2**53), 2**53) | st.floats(allow_nan=False)
     leaves = st.sampled_from([st.text(max_size=3), numbers, st.booleans(), st.dates(), st.binary(max_size=3)])
-    return st.recursive(
-        leaves,
-        lambda inner: inner.map(lambda items: st.lists(st.none() | items, max_size=2)) | _dicts(inner),
-        max_leaves=5,
-    )
+    return st.recursive(leaves, lambda inner: inner.map(_lists) | _dicts(inner), max_leaves=5)
+
+
+def _lists(items):
+    return st.lists(st.none() | items, max_size=2)
 
 
 def _dicts(shapes):
