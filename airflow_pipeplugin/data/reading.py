@@ -21,6 +21,7 @@ from airflow_pipeplugin.data.sources.parquet import Parquet
 from airflow_pipeplugin.data.sources.paths import as_paths
 from airflow_pipeplugin.data.sources.text import Text
 from airflow_pipeplugin.data.sources.textual import MAX_RECORD_BYTES
+from airflow_pipeplugin.data.sources.torch_style import TorchStyle
 from airflow_pipeplugin.data.sources.whole import WholeFiles
 from airflow_pipeplugin.data.stages.mix import Mix
 
@@ -128,6 +129,11 @@ def from_items(items: Iterable[Record] | Blob) -> Pipe:
     if isinstance(items, str | bytes | Mapping):
         raise TypeError(f"from_items takes a list of records, not one {type(items).__name__}")
     return Pipe(Items(items if isinstance(items, Blob) else list(items)))
+
+
+def from_dataset(dataset: Any) -> Pipe:
+    """The samples of a torch-style dataset, indexed or iterable, or of a blob that holds one."""
+    return Pipe(TorchStyle(dataset))
 
 
 def from_chunks(

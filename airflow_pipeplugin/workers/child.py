@@ -1,12 +1,13 @@
 """The life of a worker process."""
 
+import gc
 import os
 import socket
 import threading
 import time
 from heapq import heappop, heappush
 
-from airflow_pipeplugin.workers import protocol, setup
+from airflow_pipeplugin.workers import protocol, setup, sharing
 from airflow_pipeplugin.workers.channel import Channel
 from airflow_pipeplugin.workers.errors import Failure
 from airflow_pipeplugin.workers.outbox import Outbox
@@ -15,15 +16,13 @@ from airflow_pipeplugin.workers.spawning import Shipped, pickler_for
 
 _LONGEST_HOLD = 0.02
 
-# In a worker process, its end of the channel: work may borrow shared memory from it.
-channel: Channel | None = None
-
 
 def main(connection: socket.socket, role: Role | Shipped, parent: int, threads: int, levels: dict[str, int]) -> None:
-    global channel
     setup.die_with(parent)
+    gc.freeze()  # inherited garbage is the parent's to finalize, and scanning it would copy its pages
     setup.leave_signals_to_parent()
     channel = Channel(connection, pickler_for(spawned=isinstance(role, Shipped)))
+    sharing.lend = channel.lend
     setup.forward_logs(channel, levels)
     setup.limit_threads(threads)
     outbox = Outbox(channel.send, channel.pack)

@@ -1,6 +1,7 @@
 """Keeps a set of workers alive, and sorts what they send into tickets."""
 
 import logging
+import os
 import select
 from collections import Counter
 from dataclasses import replace
@@ -30,6 +31,7 @@ class Crew:
         self._role, self._seed, self._timeout, self._start_method = role, seed, timeout, start_method
         self._failed_starts: Counter[int] = Counter()
         self._poll = select.poll()
+        self._owner = os.getpid()
 
     def start(self) -> None:
         for number in range(len(self.workers), max(1, self._role.workers)):
@@ -70,6 +72,8 @@ class Crew:
         return news
 
     def close(self) -> None:
+        if os.getpid() != self._owner:  # a forked child is collecting its copy
+            return
         workers, self.workers = self._processes(), []
         self.tickets.clear()
         self._poll = select.poll()

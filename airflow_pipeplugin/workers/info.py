@@ -1,5 +1,6 @@
 """What user code may know of the worker that it runs in."""
 
+from collections.abc import Set
 from types import ModuleType
 from typing import Any
 
@@ -17,26 +18,27 @@ class WorkerInfo:
 
     def __init__(self, id: int, num_workers: int, shared_seed: int, dataset: Any = None) -> None:
         self._id, self._num_workers, self._shared_seed, self._dataset = id, num_workers, shared_seed, dataset
-        self._consulted = False
+        self._consulted: set[str] = set()
 
     @property
     def id(self) -> int:
-        self._consulted = True
+        self._consulted.add("id")
         return self._id
 
     @property
     def num_workers(self) -> int:
-        self._consulted = True
+        self._consulted.add("num_workers")
         return self._num_workers
 
     @property
     def dataset(self) -> Any:
         """This worker's copy of the dataset; None in a pipe."""
-        self._consulted = True
+        self._consulted.add("dataset")
         return self._dataset
 
     @property
     def seed(self) -> int:
+        self._consulted.add("seed")
         return self._shared_seed + self._id
 
     @property
@@ -45,12 +47,13 @@ class WorkerInfo:
         return self._shared_seed
 
     @property
-    def consulted(self) -> bool:
+    def consulted(self) -> Set[str]:
+        """The fields that were read, of those that differ between workers."""
         return self._consulted
 
     def __repr__(self) -> str:
         return (
-            f"WorkerInfo(id={self._id}, num_workers={self._num_workers}, seed={self.seed}, "
+            f"WorkerInfo(id={self._id}, num_workers={self._num_workers}, seed={self._shared_seed + self._id}, "
             f"shared_seed={self._shared_seed}, dataset={self._dataset!r})"
         )
 

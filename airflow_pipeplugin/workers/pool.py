@@ -48,11 +48,15 @@ class Pool:
         self._numbers = count(protocol.CONTROL + 1)
 
     def __enter__(self) -> Self:
-        self._crew.start()
+        self.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def start(self) -> None:
+        """Start the workers now, rather than with the first item."""
+        self._crew.start()
 
     def close(self) -> None:
         """Stop the workers. It may be called again."""
@@ -116,14 +120,30 @@ class Pool:
         if failure:
             raise failure
 
-    def open(self, item: Any, *, worker: int, resume: Callable[[], Any]) -> Ticket:
-        """Start a long stream on one worker. If that dies, `resume()` is the item that follows the last value sent."""
-        self._crew.start()
+    def open(self, position: Callable[[], Any], *, worker: int) -> Ticket:
+        """Start a long stream on one worker, at the item `position()`.
+
+        If the worker dies, the values not yet taken are dropped and another starts at `position()` again.
+        """
+        self.start()
         workers = self._crew.workers
-        ticket = Ticket(next(self._numbers), item, workers[worker % len(workers)], resume)
+        ticket = Ticket(next(self._numbers), None, workers[worker % len(workers)], position)
         self._crew.tickets[ticket.number] = ticket
         ticket.drive(0, 0)
         return ticket
+
+    def read_ahead(self, ticket: Ticket, *, gather: bool) -> None:
+        """Ask for more of a long stream, if there is room. With `gather`, for enough to fill whole messages."""
+        prefetch = self._prefetch if self.workers else 1
+        ticket.drive(prefetch * (self.stride if gather else 1), prefetch)
+
+    def wait(self) -> None:
+        """Block until a worker has answered some request, or has been replaced."""
+        self._crew.wait()
+
+    def collect(self) -> None:
+        """Take in the answers that have come."""
+        self._crew.collect()
 
     def _top_up(self, window: deque[Ticket], source: Iterator[Any]) -> Exception | None:
         """An error in the items is returned, to be raised after the values of those before it."""

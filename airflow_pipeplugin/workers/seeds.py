@@ -59,6 +59,28 @@ def restore_globals(state: dict[str, Any]) -> None:
             _promised.pop(name, None)
 
 
+class OwnGenerators:
+    """Inside each `with`, the global generators go on with a seeded sequence of their own. The caller's are put back."""
+
+    def __init__(self, seed: int) -> None:
+        self.used = False  # whether anything was drawn
+        self._seed = seed
+        self._own: dict[str, Any] | None = None
+
+    def __enter__(self) -> None:
+        self._callers = capture_globals()
+        if self._own:
+            restore_globals(self._own)
+        else:
+            seed_globals(self._seed)
+            self._own = capture_globals()
+
+    def __exit__(self, *_: object) -> None:
+        before, self._own = self._own, capture_globals()
+        self.used |= before != self._own
+        restore_globals(self._callers)
+
+
 def _set(name: str, value: Any) -> None:
     if name in _promised:
         _promised[name] = value

@@ -18,7 +18,7 @@ class Ticket:
     number: int
     item: Any
     worker: Worker
-    resume: Callable[[], Any] | None = None  # of an iterable: the item that follows the last value received
+    position: Callable[[], Any] | None = None  # of an iterable: the item that follows the last value taken
     opened: bool = False
     messages: deque[tuple[deque[Any], int]] = field(default_factory=deque)  # values, and their size
     received: int = 0
@@ -38,6 +38,10 @@ class Ticket:
     def waiting(self) -> bool:
         return self.number in self.worker.client.open
 
+    @property
+    def queued(self) -> int:
+        return sum(len(values) for values, _ in self.messages)
+
     def drive(self, credit: int, prefetch: int) -> None:
         """Send the next request, if one is due. At least `prefetch` values are read ahead, and at most `credit`."""
         if self.ended or self.waiting:
@@ -46,12 +50,12 @@ class Ticket:
         if not self.opened:
             self.opened = True
             self._request(
-                protocol.Reset(self.number, self.item)
-                if self.resume
+                protocol.Reset(self.number, self.position())
+                if self.position
                 else protocol.Item(self.number, self.item, credit, singly)
             )
             return
-        queued = sum(len(values) for values, _ in self.messages)
+        queued = self.queued
         roomy = queued <= credit // 2 and sum(size for _, size in self.messages) < REQUEST_BYTES
         if credit <= queued or not (roomy or queued < prefetch):
             return
@@ -77,7 +81,16 @@ class Ticket:
             self.messages.append((new, message.nbytes))
             self.received += len(new)
 
+    def peek(self) -> Any:
+        """The next value, or None."""
+        return self.messages[0][0][0] if self.messages else None
+
+    def pop(self) -> Any:
+        values = self.messages[0][0]
+        return values.popleft() if len(values) > 1 else self.take()[0]
+
     def take(self) -> deque[Any]:
+        """The values of the next message."""
         return self.messages.popleft()[0]
 
     def fail(self, error: BaseException) -> None:
@@ -102,8 +115,9 @@ class Ticket:
 
     def move_to(self, worker: Worker) -> None:
         self.worker, self.opened, self.question = worker, False, None
-        if self.resume:
-            self.item = self.resume()
+        if self.position:
+            self.received -= self.queued
+            self.messages.clear()
         else:
             self.repeats = self.received
 

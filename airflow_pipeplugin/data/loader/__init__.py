@@ -1,0 +1,1 @@
+"""`Loader`: torch-style datasets and samplers on our workers, with exact resume."""

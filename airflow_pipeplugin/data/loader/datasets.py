@@ -1,0 +1,67 @@
+"""What a torch-style dataset is and can do, found out without importing torch."""
+
+import copy
+import sys
+from contextlib import suppress
+from typing import Any
+
+from airflow_pipeplugin.workers.server import OutOfRangeError
+
+
+def is_torch(value: Any, name: str, *, exactly: bool = False) -> bool:
+    """Whether the value is an instance of this class of `torch.utils.data`."""
+    kind = getattr(sys.modules.get("torch.utils.data"), name, None)
+    return kind is not None and (type(value) is kind if exactly else isinstance(value, kind))
+
+
+def is_iterable(dataset: Any) -> bool:
+    """As opposed to indexed. Some iterable datasets have a `__getitem__` that selects a column."""
+    kind = type(dataset)
+    if is_torch(dataset, "IterableDataset") or any(base.__name__ == "IterableDataset" for base in kind.__mro__):
+        return True
+    if not hasattr(kind, "__iter__") and not hasattr(kind, "__getitem__"):
+        raise TypeError(f"A dataset needs __getitem__ or __iter__, and {kind.__name__} has neither")
+    if hasattr(kind, "__len__") and hasattr(kind, "__getitem__"):
+        return False
+    return hasattr(kind, "__iter__")
+
+
+def is_stateful(value: Any) -> bool:
+    return callable(getattr(value, "state_dict", None)) and callable(getattr(value, "load_state_dict", None))
+
+
+def saved(value: Any) -> Any:
+    return value.state_dict() if is_stateful(value) else None
+
+
+def load(value: Any, state: Any) -> None:
+    """The value gets a copy, since it may keep what it is given and change it."""
+    if state is not None and is_stateful(value):
+        value.load_state_dict(copy.deepcopy(state))
+
+
+def private_copy(dataset: Any) -> Any:
+    """A deep copy, except that attributes that cannot be copied, such as locks and open files, are shared."""
+    with suppress(Exception):
+        return copy.deepcopy(dataset)
+    if not hasattr(dataset, "__dict__"):
+        return dataset
+    clone = copy.copy(dataset)
+    for name, value in vars(dataset).items():
+        with suppress(Exception):
+            vars(clone)[name] = copy.deepcopy(value)
+    return clone
+
+
+def fetch(dataset: Any, indices: list[Any]) -> Any:
+    """The samples of an indexed dataset."""
+    try:
+        if many := getattr(dataset, "__getitems__", None):
+            return many(indices)
+        return [dataset[index] for index in indices]
+    except IndexError as error:
+        length = len(dataset) if hasattr(dataset, "__len__") else None
+        for index in indices:
+            if length is not None and isinstance(index, int) and not -length <= index < length:
+                raise OutOfRangeError(f"Index {index} is out of range for a dataset of {length} samples") from error
+        raise

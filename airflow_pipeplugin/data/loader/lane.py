@@ -1,0 +1,176 @@
+"""A lane, as a worker runs it: one copy of a dataset that keeps a position, read from start to end."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from airflow_pipeplugin.data.loader.datasets import is_stateful, load, private_copy, saved
+from airflow_pipeplugin.data.loader.digest import digest
+from airflow_pipeplugin.data.loader.recipe import Recipe
+from airflow_pipeplugin.data.stream import InputChangedError
+from airflow_pipeplugin.state.delta import IncrementalWorkerState
+from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
+from airflow_pipeplugin.workers.protocol import Ask
+from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
+from airflow_pipeplugin.workers.sharing import nothing_shared
+
+# `worker` and `generators` stay None unless the dataset or its iterator has a state.
+BEGINNING = {"batches": 0, "ended": False, "consulted": False, "digest": 0, "generators": None, "worker": None}
+
+# What a lane yields: a batch (None at the end), the fields of its position that changed, and a delta of `worker`.
+Step = tuple[Any, dict[str, Any], Any]
+
+
+class Start(NamedTuple):
+    id: int
+    seed: int
+    position: dict[str, Any]
+    carried: Any  # the dataset's state at the end of the last epoch
+    reseed: bool  # `worker_init_fn` belongs to an earlier epoch, so it must leave no mark on this one's generators
+
+
+@dataclass
+class LaneWork:
+    """To its dataset a lane is a worker, with its own copy, seed, info and call of `worker_init_fn`."""
+
+    recipe: Recipe
+    lanes: int
+    indexed: bool
+    batch_size: int | None
+    drop_last: bool
+    crowded: bool  # lanes cannot use their process's dataset, which other lanes or the caller need as it is
+    reused: bool  # the process's dataset must serve another epoch
+    prepared: WorkerInfo | None = None  # what `worker_init_fn` saw, if it has run on the process's dataset
+
+    def make_work(self) -> "LaneWork":
+        self.shows_info = self.crowded or get_worker_info() is not None
+        return self
+
+    def __call__(self, start: Start) -> Generator[Any, Any, None]:
+        dataset = private_copy(self.recipe.dataset) if self.crowded else self.recipe.dataset
+        seed_worker(start.seed, start.id)
+        if self.shows_info and self.recipe.worker_init_fn and (self.crowded or not self.prepared):
+            self.prepared = self.introduce(start, dataset)
+            self.recipe.worker_init_fn(start.id)
+            if start.reseed:
+                seed_worker(start.seed, start.id)
+        # A function that only reads the seed is not sharding the dataset.
+        sharded = bool(self.prepared and self.prepared.consulted - {"seed"})
+        lane = _Lane(self, start, dataset, sharded)
+        return lane.fetch() if self.indexed else lane.read()
+
+    def introduce(self, start: Start, dataset: Any) -> WorkerInfo:
+        info = WorkerInfo(start.id, self.lanes, start.seed, dataset)
+        set_worker_info(info if self.shows_info else None)
+        return info
+
+
+class _Lane:
+    def __init__(self, work: LaneWork, start: Start, dataset: Any, sharded: bool) -> None:
+        self._work, self._start, self._original, self._sharded = work, start, dataset, sharded
+        self._position = {**start.position, "worker": None}
+        self._tracker = IncrementalWorkerState(start.position["worker"])
+        self._iterator: Any = None
+        self._exhausted = False
+
+    def fetch(self) -> Generator[Ask | Step, Any, None]:
+        """Every nth batch of an indexed dataset, whose indices only the parent knows."""
+        start, lanes = self._start, self._work.lanes
+        self._open(start.position["worker"]["dataset_state"] if start.position["worker"] else start.carried)
+        for number in count(start.id + lanes * start.position["batches"], lanes):
+            run = yield Ask(number, None)
+            if not run:
+                break
+            yield self._step(self._work.recipe.batch(self._dataset, run[0], start.seed, number))
+        yield self._step(None, ended=True)
+
+    def read(self) -> Generator[Step, None, None]:
+        position = self._start.position
+        if position["worker"]:
+            self._restore(position["worker"])
+            samples = self._next_samples()
+        elif position["batches"]:
+            self._replay(position["batches"])
+            samples = self._next_samples()
+        else:
+            samples = self._begin()
+        while samples:
+            yield self._step(self._collate(samples))
+            samples = self._next_samples()
+        yield self._step(None, ended=True)
+
+    def _open(self, state: Any) -> None:
+        """Loading a state or reading on must not touch a dataset that will be needed from its start again."""
+        needed = self._work.reused or self._start.carried is not None
+        self._dataset = private_copy(self._original) if needed and is_stateful(self._original) else self._original
+        self._info = self._work.introduce(self._start, self._dataset)
+        load(self._dataset, state)
+
+    def _iterate(self, state: Any) -> None:
+        self._open(state)
+        self._iterator, self._exhausted = iter(self._dataset), False
+        self._samples: Iterator[Any] = self._iterator
+        if self._start.id and not self._sharded and not self._start.position["worker"]:
+            # What comes before the dataset asks which worker it is, the first lane has given already.
+            self._samples = (sample for sample in self._iterator if self._info.consulted)
+
+    def _begin(self) -> list[Any]:
+        if self._start.carried is not None:
+            generators = capture_globals()
+            self._iterate(self._start.carried)
+            if samples := self._next_samples():
+                return samples
+            restore_globals(generators)  # the carried state says only that the data is used up
+        self._iterate(None)
+        return self._next_samples()
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._iterate(state["dataset_state"])
+        fetcher = state["fetcher_state"]
+        load(
+            self._iterator, state["dataset_state"] if self._iterator is self._dataset else fetcher["dataset_iter_state"]
+        )
+        self._exhausted = fetcher["fetcher_ended"]
+        restore_globals(self._start.position["generators"])
+
+    def _replay(self, batches: int) -> None:
+        self._iterate(None)
+        seen = 0
+        with nothing_shared():
+            for _ in range(batches):
+                if samples := self._next_samples():
+                    seen = digest(self._collate(samples), seen)
+        if seen != self._position["digest"]:
+            raise InputChangedError(
+                f"{type(self._dataset).__name__} has no state_dict(), so its first {batches} batches were read again, "
+                "and they differ from those read before. Make it repeatable, or give it state_dict() and "
+                "load_state_dict()."
+            )
+
+    def _next_samples(self) -> list[Any]:
+        size = self._work.batch_size or 1
+        samples = [] if self._exhausted else list(islice(self._samples, size))
+        self._exhausted = len(samples) < size
+        return [] if self._exhausted and self._work.drop_last else samples
+
+    def _collate(self, samples: list[Any]) -> Any:
+        return self._work.recipe.collate(samples if self._work.batch_size else samples[0])
+
+    def _step(self, batch: Any, ended: bool = False) -> Step:
+        position, delta = self._position, None
+        now = {"batches": position["batches"] + (not ended), "ended": ended}
+        now["consulted"] = position["consulted"] or self._sharded or self._work.indexed or bool(self._info.consulted)
+        if is_stateful(self._dataset) or is_stateful(self._iterator):
+            delta = self._tracker.generate_delta(self._worker_state())
+            now["generators"] = None if self._work.indexed else capture_globals()
+        elif not ended:
+            now["digest"] = digest(batch, position["digest"])
+        changes = {name: value for name, value in now.items() if value != position[name]}
+        position.update(changes)
+        return batch, changes, delta
+
+    def _worker_state(self) -> dict[str, Any]:
+        iterator = None if self._iterator is self._dataset else saved(self._iterator)
+        fetcher = None if self._work.indexed else {"fetcher_ended": self._exhausted, "dataset_iter_state": iterator}
+        return {"worker_id": self._start.id, "dataset_state": saved(self._dataset), "fetcher_state": fetcher}

@@ -1,0 +1,110 @@
+"""A pass over a dataset that keeps a position: its lanes take turns, whichever workers they run on."""
+
+from collections.abc import Generator
+from functools import partial
+from typing import Any
+
+from airflow_pipeplugin.data.loader.epoch import Epoch
+from airflow_pipeplugin.data.loader.lane import BEGINNING, Start, Step
+from airflow_pipeplugin.state.delta import IncrementalWorkerState
+from airflow_pipeplugin.workers.ticket import Ticket
+
+
+class LaneEpoch(Epoch):
+    def begin(self) -> None:
+        self._turn: int = self._start["turn"]
+        positions = self._start["positions"] or [BEGINNING] * self._start["lanes"]
+        self._positions = [dict(position) for position in positions]
+        self._trackers = [IncrementalWorkerState(position["worker"]) for position in positions]
+        self._stateful = [position["worker"] is not None for position in positions]
+        self._tickets: dict[int, Ticket] = {
+            lane: self.pool.open(partial(self._start_of, lane), worker=lane)
+            for lane, position in enumerate(positions)
+            if not position["ended"]
+        }
+
+    def has_next(self) -> bool:
+        if any(self._has_batch(lane) for lane in self._rotation()):
+            return True
+        last = self._await(0) if 0 in self._tickets else None  # it may ask for its worker info only as it ends
+        return bool(last and last[1].get("consulted")) and any(self._has_batch(lane) for lane in self._tickets)
+
+    def state(self) -> dict[str, Any]:
+        positions = [self._position_of(lane) for lane in range(len(self._positions))]
+        return {**super().state(), "turn": self._turn, "positions": positions}
+
+    def dataset_states(self) -> list[Any] | None:
+        if not self.finished:
+            return None
+        states = (self._position_of(lane)["worker"] for lane in range(len(self._positions)))
+        return [state and state["dataset_state"] for state in states]
+
+    def _generate(self) -> Generator[Any, None, None]:
+        while lanes := self._rotation():
+            lane = lanes[0]
+            if not self._await(lane):
+                self._tickets[lane].check(self._describe)
+            step: list[Step] = [self._tickets[lane].pop()]
+            self._apply(lane, *step[0][1:])
+            if lane in self._tickets:
+                self._prefetch()
+                yield step.pop()[0]
+        for ticket in self._tickets.values():  # a lane that was not needed may still have failed to start
+            while ticket.waiting:
+                self.pool.wait()
+            ticket.check(self._describe)
+
+    def _rotation(self) -> list[int]:
+        """The lanes in the order of their turns. A dataset that has not asked for its worker info needs only one."""
+        if not self._positions[0]["consulted"]:
+            return [0] if 0 in self._tickets else []
+        return sorted(self._tickets, key=lambda lane: lane < self._turn)
+
+    def _has_batch(self, lane: int) -> bool:
+        """An error counts as a batch: asking for that batch raises it."""
+        step = self._await(lane)
+        return step is None or not step[1].get("ended")
+
+    def _await(self, lane: int) -> Step | None:
+        """The lane's next step, or None if it has failed."""
+        ticket = self._tickets[lane]
+        while not ticket.messages and not ticket.ended:
+            self._drive({lane, *self._rotation()} if self.pool.workers else [lane])
+            if not ticket.messages and not ticket.ended:
+                self.pool.wait()
+        step: Step | None = ticket.peek()
+        return step
+
+    def _prefetch(self) -> None:
+        """Keep the workers going while the caller is busy, though not for each of many small batches."""
+        if self.pool.workers and self._consumed % self.pool.stride == 0:
+            self.pool.collect()
+            self._drive(self._rotation())
+
+    def _drive(self, lanes: list[int] | set[int]) -> None:
+        for lane in lanes:
+            ticket = self._tickets[lane]
+            if ticket.question and self._order:
+                run = self._order.run(ticket.question.step, 1)
+                ticket.answers = {ticket.question.step: run if isinstance(run, list) else run.tolist()}
+            self.pool.read_ahead(ticket, gather=self._gathers)
+
+    def _apply(self, lane: int, changes: dict[str, Any], delta: Any) -> None:
+        """A step counts when it is consumed, not when it is prefetched."""
+        self._positions[lane].update(changes)
+        self._turn = lane + 1
+        if delta is not None:
+            self._trackers[lane].apply_delta(delta)
+            self._stateful[lane] = True
+        if changes.get("ended"):
+            del self._tickets[lane]
+
+    def _position_of(self, lane: int) -> dict[str, Any]:
+        return {**self._positions[lane], "worker": self._trackers[lane].get_state() if self._stateful[lane] else None}
+
+    def _start_of(self, lane: int) -> Start:
+        """Also called when the lane's worker has died, and its successor numbers deltas afresh."""
+        position, start = self._position_of(lane), self._start
+        self._trackers[lane] = IncrementalWorkerState(position["worker"])
+        carried = start["carried"][lane] if start["carried"] else None
+        return Start(lane, self._seed, position, carried, reseed=start["carries"] and start["epoch"] > 0)

@@ -1,0 +1,40 @@
+"""Which indices make up each batch of an epoch."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class Order(Protocol):
+    def run(self, first: int, count: int) -> Any:
+        """The indices of up to `count` batches from number `first` on: none at the end, else at least one."""
+
+    def state(self, consumed: int) -> Any:
+        """What a resume after this many batches needs."""
+
+    def release(self, consumed: int) -> None:
+        """Nothing will be asked again about earlier batches."""
+
+
+class PlainOrder:
+    """In sequence, or permuted by the seed. A position is all the state that it needs."""
+
+    def __init__(self, length: int, batch_size: int | None, drop_last: bool, shuffle_seed: int | None) -> None:
+        self._size = batch_size
+        self._end = length - length % batch_size if batch_size and drop_last else length
+        self._permutation = None if shuffle_seed is None else np.random.default_rng(shuffle_seed).permutation(length)
+
+    def run(self, first: int, count: int) -> Any:
+        size = self._size or 1
+        start = min(first * size, self._end)
+        stop = min(start + count * size, self._end)
+        if stop - start > size:
+            stop -= (stop - start) % size  # a short last batch is a run of its own
+        indices = np.arange(start, stop) if self._permutation is None else self._permutation[start:stop]
+        return indices.reshape(-1, min(size, stop - start)) if self._size and stop > start else indices
+
+    def state(self, consumed: int) -> None:
+        return None
+
+    def release(self, consumed: int) -> None:
+        pass

@@ -1,0 +1,54 @@
+"""How samples become a batch: all that a worker needs to know of a loader."""
+
+import sys
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_pipeplugin.data.loader.collate import collate, convert, holds_tensor
+from airflow_pipeplugin.data.loader.datasets import fetch, is_torch
+from airflow_pipeplugin.workers.info import get_worker_info
+from airflow_pipeplugin.workers.seeds import derive, seed_globals
+
+# Batches that follow each other: the epoch's seed, the first one's number, and the indices of each.
+Run = tuple[int, int, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dataset: Any
+    batched: bool
+    collate_fn: Callable[[Any], Any] | None
+    tensors: bool | None  # None: where the samples hold any
+    worker_init_fn: Callable[[int], object] | None
+
+    def collate(self, samples: Any) -> Any:
+        """`samples` is a single sample where the loader does not batch."""
+        if self.collate_fn:
+            return self.collate_fn(samples)
+        tensors = self.tensors
+        if tensors is None:
+            tensors = "torch" in sys.modules and holds_tensor(samples[0] if self.batched else samples)
+        return collate(samples, tensors) if self.batched else convert(samples, tensors)
+
+    def batch(self, dataset: Any, indices: Any, seed: int, number: int) -> Any:
+        """Batch `number` of an indexed dataset. Seeding by position lets any worker make it."""
+        seed_globals(derive(seed, number))
+        return self.collate(fetch(dataset, indices) if self.batched else dataset[indices])
+
+    def make_work(self) -> Callable[[Run], Generator[Any, None, None]]:
+        if self.worker_init_fn and (info := get_worker_info()):
+            self.worker_init_fn(info.id)
+        whole = self.batched and self.tensors and not self.collate_fn
+        return self._slice_run if whole and is_torch(self.dataset, "TensorDataset", exactly=True) else self._fetch_run
+
+    def _fetch_run(self, run: Run) -> Generator[Any, None, None]:
+        seed, first, batches = run
+        for number, indices in enumerate(batches if isinstance(batches, list) else batches.tolist(), first):
+            yield self.batch(self.dataset, indices, seed, number)
+
+    def _slice_run(self, run: Run) -> Generator[Any, None, None]:
+        """A `TensorDataset` gives a whole batch in one step."""
+        for indices in run[2]:
+            rows = sys.modules["torch"].as_tensor(indices)
+            yield [tensor[rows] for tensor in self.dataset.tensors]

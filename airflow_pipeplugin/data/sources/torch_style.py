@@ -1,0 +1,120 @@
+"""Torch-style datasets as a source. Workers fetch from an indexed one; an iterable one is read by the parent."""
+
+import sys
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
+from airflow_pipeplugin.data.stream import InputChangedError, Setting
+
+# Few, because a sample may be a whole image.
+LARGE_CHUNK_SAMPLES = 256
+
+
+@dataclass(frozen=True)
+class TorchStyle(Source):
+    name = "from_dataset"
+
+    dataset: Any
+
+    def freeze(self, setting: Setting, taken: Set[bytes] = frozenset()) -> str:
+        from airflow_pipeplugin.data.loader.datasets import is_iterable
+
+        dataset = setting.resolve(self.dataset)
+        kind = type(dataset).__qualname__
+        return f"an iterable {kind}" if is_iterable(dataset) else f"a {kind} of {len(dataset)} samples"
+
+    def open(self, listing: str, setting: Setting, *, verify: bool, arrow: bool = False) -> Chunks:
+        from airflow_pipeplugin.data.loader.datasets import is_iterable
+
+        if verify and (current := self.freeze(setting)) != listing:
+            raise InputChangedError(f"from_dataset was given {listing}, and is now given {current}")
+        dataset = setting.resolve(self.dataset)
+        return IterableChunks(dataset, setting.seed) if is_iterable(dataset) else IndexedChunks(dataset)
+
+
+class IndexedChunks(Chunks):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+        self.length = len(dataset)
+        self.size = chunk_size(self.length, LARGE_CHUNK_SAMPLES)
+
+    def __len__(self) -> int:
+        return -(-self.length // self.size)
+
+    def read(self, chunk: int) -> Block:
+        from airflow_pipeplugin.data.loader.datasets import fetch
+
+        indices = self._indices(chunk)
+        return _block(indices.start, [_fresh(sample) for sample in fetch(self.dataset, list(indices))])
+
+    def describe(self, chunk: int) -> str:
+        indices = self._indices(chunk)
+        return f"from_dataset, indices {indices[0]} to {indices[-1]}"
+
+    def _indices(self, chunk: int) -> range:
+        return range(chunk * self.size, min((chunk + 1) * self.size, self.length))
+
+
+class Samples(NamedTuple):
+    first: int
+    samples: list[Any]
+
+
+class IterableChunks(Chunks):
+    """One piece. Its chunks grow as it goes on, since its length is not known."""
+
+    seekable = False
+
+    def __init__(self, dataset: Any, seed: int) -> None:
+        self.dataset, self.seed = dataset, seed
+
+    def __len__(self) -> int:
+        return 1
+
+    def split(self, piece: int, start: int = 0) -> Iterator[Samples]:
+        return islice(self._chunks(), start, None)
+
+    def read(self, chunk: Samples) -> Block:
+        return _block(*chunk)
+
+    def describe(self, chunk: Samples) -> str:
+        return f"from_dataset, samples {chunk.first + 1} to {chunk.first + len(chunk.samples)}"
+
+    def _chunks(self) -> Iterator[Samples]:
+        from airflow_pipeplugin.data.loader.datasets import is_stateful, private_copy
+        from airflow_pipeplugin.workers.seeds import OwnGenerators
+
+        generators, first = OwnGenerators(self.seed), 0
+        with generators:
+            source = iter(private_copy(self.dataset) if is_stateful(self.dataset) else self.dataset)
+        for number in count():
+            size = chunk_size(first, LARGE_CHUNK_SAMPLES)
+            with generators:
+                samples = [_fresh(sample) for sample in islice(source, size)]
+            if samples or not number:
+                yield Samples(first, samples)
+            if len(samples) < size:
+                return
+            first += size
+
+
+def _block(first: int, samples: list[Any]) -> Block:
+    return Block(samples, range(first + 1, first + 1 + len(samples)), partial(Place, "from_dataset"))
+
+
+def _fresh(sample: Any) -> Any:
+    """A copy that a function may change. `deepcopy` would take all of the tensor that a sample is a row of."""
+    if isinstance(sample, str | int | float | bytes):
+        return sample
+    if isinstance(sample, Mapping):
+        return {key: _fresh(value) for key, value in sample.items()}
+    if type(sample) in (list, tuple):
+        return type(sample)(map(_fresh, sample))
+    if isinstance(sample, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return sample.clone()
+    return sample.copy() if isinstance(sample, getattr(sys.modules.get("numpy"), "ndarray", ())) else sample
