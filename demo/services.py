@@ -155,9 +155,12 @@ class Airflow:
             time.sleep(every)
         return value
 
+    def wait_for_dag(self, dag_id: str) -> None:
+        self.wait_for(lambda: self._knows(dag_id), f"the DAG {dag_id}")
+
     def trigger(self, dag_id: str, run_id: str | None = None, **body: object) -> "DagRun":
         """Start a run, once the DAG has been parsed. `body` may hold `conf` and `logical_date`."""
-        self.wait_for(lambda: self._knows(dag_id), f"the DAG {dag_id}")
+        self.wait_for_dag(dag_id)
         run = self.api("POST", f"/dags/{dag_id}/dagRuns", {"dag_run_id": run_id, "logical_date": None, **body})
         return DagRun(self, dag_id, run["dag_run_id"])
 

@@ -1,0 +1,103 @@
+"""One attempt of an Airflow task, carried out by the runtime."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import Context, LoopDecision, conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from airflow_pipeplugin.airflow.forks import forks_cannot_call_airflow
+from airflow_pipeplugin.airflow.host import AirflowHost, run_date
+from airflow_pipeplugin.airflow.options import is_sink
+from airflow_pipeplugin.airflow.placed import PlacedJob
+from airflow_pipeplugin.plan import plan_pb2 as pb
+from airflow_pipeplugin.runtime import task as runtime
+from airflow_pipeplugin.runtime.workspace import RunFolder
+
+RUN_KEY = "pipeplugin_run"  # the XCom that tells the page where a run's folder is
+DONE_KEY = "pipeplugin_done"
+
+
+def find_workspace(own: str | None = None) -> str:
+    home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
+    configured = os.environ.get("PIPEPLUGIN_WORKSPACE") or conf.get("pipeplugin", "workspace", fallback=None)
+    return own or configured or str(home / "pipeplugin")
+
+
+class Attempt:
+    def __init__(self, job: PlacedJob, context: Context, shard: int | None) -> None:
+        self.job, self.compiled, self.context, self.shard = job, job.compiled, context, shard
+        self.ti = context["ti"]
+        self.host = AirflowHost(context)
+        self.workspace = find_workspace(self.compiled.workspace)
+        self.folder = RunFolder(self.workspace, self.ti.dag_id, job.group_id, self._run_id())
+
+    def start_run(self, inputs: Mapping[str, Any]) -> None:
+        folder = self.folder
+        place = {"dag_id": folder.dag_id, "group_id": folder.group_id, "run_id": folder.run_id}
+        params = {name: self.context["params"][name] for name in self.compiled.params}
+        inputs = {name: _materialized(value) for name, value in inputs.items()}
+        self.host.before_claim()
+        runtime.start_run(self.compiled, folder, params=params, inputs=inputs, logical_date=run_date(self.context))
+        self.ti.xcom_push(RUN_KEY, {"workspace": folder.workspace.url, **place})
+        if not self.compiled.plan.tasks:
+            runtime.finish_run(folder)
+
+    def run_task(self, task_id: str, phase: str | None) -> dict[str, Any]:
+        task = self.compiled.tasks[task_id]
+        if task.always and not self.ti.xcom_pull(self.job.analyze_id, key=RUN_KEY):
+            raise AirflowSkipException("The job never started, so there is nothing to tidy up.")
+        epoch = self._epoch() if task.group == "epoch" else None
+        with forks_cannot_call_airflow():
+            summary = runtime.run_task(
+                self.compiled, self.folder, task_id, self.host, epoch=epoch, phase=phase, shard=self.shard
+            )
+        self._announce_sink(task, summary)
+        if task.group == "epoch" and self.job.has_always_task:
+            self.ti.xcom_push(DONE_KEY, True)
+        if task.group == self.compiled.plan.tasks[-1].group:
+            runtime.finish_run(self.folder)
+        return summary
+
+    def end_epoch(self, last_tasks: Sequence[str]) -> LoopDecision:
+        # For the sake of always-tasks the gate waits for the whole epoch, and so it also runs after a failure.
+        if self.job.has_always_task and not all(self.ti.xcom_pull(task, key=DONE_KEY) for task in last_tasks):
+            raise AirflowFailException("This epoch did not finish, because an earlier task failed.")
+        with forks_cannot_call_airflow():
+            stop = runtime.end_epoch(self.compiled, self.folder, self.host, self._epoch())
+        if stop and self.compiled.plan.tasks[-1].group == "epoch":
+            runtime.finish_run(self.folder)
+        return LoopDecision(stop=stop)
+
+    def read_blob(self, name: str) -> Any:
+        from airflow_pipeplugin.data.dataset import Dataset
+        from airflow_pipeplugin.runtime.run import Run
+
+        value = Run(self.folder)[name]
+        return value.url if isinstance(value, Dataset) else value
+
+    def _epoch(self) -> int:
+        return self.context["loop"].index if self.job.loops else 1
+
+    def _run_id(self) -> str:
+        """Within the user's own loop or mapped group, each instance of the job is a run of its own."""
+        run_id = self.ti.run_id
+        if not self.job.loops and "loop" in self.context:
+            run_id += f"[{self.context['loop'].index}]"
+        if self.shard is None and (index := self.ti.map_index) is not None and index >= 0:
+            run_id += f"[{index}]"
+        return run_id
+
+    def _announce_sink(self, task: pb.Task, summary: Mapping[str, Any]) -> None:
+        """The asset is named by a template, so its event says which folder was written."""
+        for outlet in self.context["outlets"]:
+            if task.pipe.sink and is_sink(outlet, task):
+                self.context["outlet_events"][outlet].extra["url"] = summary["blobs"][task.name]
+
+
+def _materialized(value: Any) -> Any:
+    """The XComs of a mapped task arrive as a lazy sequence."""
+    lazy = isinstance(value, Sequence) and type(value).__module__.startswith("airflow.")
+    return list(value) if lazy else value

@@ -1,0 +1,63 @@
+"""What Airflow gives a running task: its attempt, its round, its templates and a memory outside the workspace."""
+
+import logging
+import secrets
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context
+
+from airflow_pipeplugin.runtime.templates import date_values
+
+if TYPE_CHECKING:
+    from airflow_pipeplugin.runtime.workspace import Attempt
+
+TOKEN = "pipeplugin_token"
+PROGRESS = "pipeplugin_progress"
+
+
+def run_date(context: Context) -> datetime:
+    """Manual and asset-triggered runs may have no logical date."""
+    return context.get("logical_date") or context["dag_run"].run_after
+
+
+class AirflowHost:
+    """The runtime's `Host`, on the task state store."""
+
+    log = logging.getLogger("airflow.task")
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._store = context["task_state_store"]
+
+    @property
+    def attempt(self) -> int:
+        return self._context["ti"].try_number
+
+    @property
+    def round(self) -> str:
+        """Each way of clearing changes at least one of these three, and a retry changes none."""
+        return f"{self._token}.{self._context['ti'].max_tries}.{self._context['dag_run'].clear_number}"
+
+    def before_claim(self) -> None:
+        self._store.set(TOKEN, self._token)  # Airflow refuses the write of an attempt that it has replaced
+
+    def render(self, template: str) -> str:
+        values = {**date_values(run_date(self._context)), **self._context}
+        return self._context["dag"].get_template_env(force_sandboxed=True).from_string(template).render(values)
+
+    def remember(self, progress: dict[str, Any]) -> None:
+        self._store.set(PROGRESS, {"round": self.round, "progress": progress})
+
+    def known(self) -> dict[str, Any] | None:
+        """A clear forgets it, as the way out for a task whose workspace was deleted."""
+        stored: Any = self._store.get(PROGRESS)
+        return stored["progress"] if stored and stored["round"] == self.round else None
+
+    def report(self, note: "Attempt") -> None:
+        """The page reads the notes from the workspace."""
+
+    @cached_property
+    def _token(self) -> str:
+        return str(self._store.get(TOKEN) or secrets.token_hex(8))

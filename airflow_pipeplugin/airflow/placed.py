@@ -1,0 +1,56 @@
+"""A compiled job at its place in a DAG."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from airflow_pipeplugin.plan import plan_pb2 as pb
+from airflow_pipeplugin.plan.model import CompiledJob
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_pipeplugin.airflow.attempt import Attempt
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PlacedJob:
+    """What a job's operators share."""
+
+    compiled: CompiledJob
+    group_id: str  # empty if the job is the whole DAG
+    analyze_id: str  # the task that starts a run
+
+    @property
+    def name(self) -> str:
+        return self.compiled.plan.name
+
+    @property
+    def loops(self) -> bool:
+        """A loop costs a task in each epoch, so a job that has only one epoch and nothing to decide gets none."""
+        plan = self.compiled.plan
+        return bool(self.compiled.group("epoch")) and (plan.max_epochs > 1 or bool(plan.stops))
+
+    @property
+    def has_always_task(self) -> bool:
+        return any(task.always for task in self.compiled.plan.tasks)
+
+    def phases(self, task: pb.Task) -> list[tuple[str | None, bool]]:
+        """The name of each of a task's phases, and whether it runs once for each shard."""
+        if task.shards <= 1:
+            return [(None, False)]
+        from airflow_pipeplugin.runtime.task import task_phases
+
+        return list(task_phases(self.compiled, task))
+
+    def attempt(self, context: "Context", shard: int | None = None) -> "Attempt":
+        from airflow_pipeplugin.airflow.attempt import Attempt  # parsing a DAG file needs no runtime
+
+        return Attempt(self, context, shard)
+
+    def __repr__(self) -> str:
+        """Airflow stores this with a mapped task, and makes a new DAG version whenever it changes."""
+        return f"<job {self.name}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Airflow copies operators freely, but users' objects may be large or refuse to be copied."""
+        return self
