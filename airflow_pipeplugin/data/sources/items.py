@@ -2,15 +2,21 @@
 
 import pickle
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import msgspec
+import xxhash
+
 from airflow_pipeplugin.data.block import Block, Place, Record
 from airflow_pipeplugin.data.references import Blob
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
+from airflow_pipeplugin.state import codec
+from airflow_pipeplugin.state.errors import UnstorableError
 
 LARGE_CHUNK_RECORDS = 4096
 
@@ -56,22 +62,19 @@ def _copy(records: list[Record]) -> list[Record]:
 
 
 def _summary(items: Sequence[Record]) -> str:
-    import xxhash
-
     digest = xxhash.xxh3_64()
     for start in range(0, len(items), LARGE_CHUNK_RECORDS):
-        digest.update(stable_bytes(items[start : start + LARGE_CHUNK_RECORDS]))
+        some = items[start : start + LARGE_CHUNK_RECORDS]
+        try:
+            digest.update(msgspec.json.encode(some, enc_hook=_content, order="deterministic"))
+        except (TypeError, ValueError):  # keys that JSON lacks, or sets that cannot be sorted
+            with suppress(UnstorableError):
+                digest.update(codec.encode(some))
     return f"{len(items)} items with digest {digest.hexdigest()}"
 
 
-def stable_bytes(value: Any) -> bytes:
-    import msgspec
-
-    def plain(other: Any) -> Any:
-        """Arrays count by their content. Other objects have no form that is the same in every process."""
-        return other.tolist() if hasattr(other, "tolist") else type(other).__qualname__
-
-    try:
-        return msgspec.json.encode(value, enc_hook=plain, order="deterministic")
-    except (TypeError, ValueError):
-        return b""
+def _content(value: Any) -> Any:
+    """Arrays count by their content. Other objects have no form that is the same in every process."""
+    if hasattr(value, "tobytes") and getattr(value, "dtype", None) != "O":
+        return xxhash.xxh3_64_hexdigest(value.tobytes())
+    return value.tolist() if hasattr(value, "tolist") else type(value).__qualname__

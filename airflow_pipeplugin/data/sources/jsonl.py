@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from airflow_pipeplugin.data.sources.textual import Locate, TextualSource, rejec
 
 MAX_DEPTH = 256
 USUAL_DEPTH = 7
-_ONE_A_LINE = "JSONL holds one whole object on each line"
+_ONE_A_LINE = "JSONL holds one whole object on each line, with no array around them and no commas between"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +77,10 @@ _KINDS: dict[type, str] = {list: "array", str: "string", int: "number", float: "
 def _shallow_decoder(depth: int) -> Callable[[bytes], Record]:
     """Takes only objects up to this depth, which checks the limit on nesting at no cost for nearly all records."""
     scalar: Any = None | bool | int | float | str
-    value = scalar
+    value: Any = scalar
     for _ in range(depth - 1):
-        value = scalar | list[value] | dict[str, value]
-    return msgspec.json.Decoder(dict[str, value]).decode  # type: ignore[valid-type]
+        value = scalar | GenericAlias(list, value) | GenericAlias(dict, (str, value))
+    return msgspec.json.Decoder(GenericAlias(dict, (str, value))).decode
 
 
 def _extend_until_error(records: list[Record], decoded: "map[Record]") -> int:

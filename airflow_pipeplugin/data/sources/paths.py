@@ -60,9 +60,7 @@ def _resolve(paths: Sequence[Any], setting: Setting) -> Iterator[str | Dataset]:
 
 
 def _expand(path: str, folders: dict[str, Storage], suffixes: Sequence[str], may_be_empty: bool) -> list[Group]:
-    """A name that exists is taken as it is, even if it has brackets."""
     parent, slash, name = path.rpartition("/")
-    is_pattern = WILDCARD.search(path)
     if "*" not in path and name not in ("", ".", "..", "~") and not parent.endswith(":/"):
         if (folder := folders.get(parent + slash)) is None:
             folder = folders[parent + slash] = Storage.at(parent + slash)
@@ -70,8 +68,8 @@ def _expand(path: str, folders: dict[str, Storage], suffixes: Sequence[str], may
             return _singly(folder, [folder.stat(name)])
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             pass
-    if is_pattern and ("*" in path or not Storage.at(path).exists("")):
-        return _glob(path, is_pattern.start(), suffixes)
+    if (cut := _start_of_pattern(path)) is not None:
+        return _glob(Storage.at(path[:cut]), path[cut:], suffixes)
     folder = Storage.at(path)
     if (groups := _folder(folder, suffixes)) or (may_be_empty and folder.exists("")):
         return groups
@@ -79,18 +77,26 @@ def _expand(path: str, folders: dict[str, Storage], suffixes: Sequence[str], may
     raise FileNotFoundError(f"{folder.url} {problem}. Check the path, or wait for the input with a sensor")
 
 
-def _glob(path: str, first_wildcard: int, suffixes: Sequence[str]) -> list[Group]:
-    """A pattern that matches no file may match folders, as `runs/2026-*` does."""
-    cut = path.rfind("/", 0, first_wildcard) + 1
-    root, pattern = Storage.at(path[:cut]), path[cut:]
-    found = [] if pattern.endswith("/") else [i for i in root.glob(pattern) if NOT_DATA.isdisjoint(i.name.split("/"))]
-    groups = _singly(root, found)
-    if not groups and "**" not in pattern:
-        depth = pattern.rstrip("/").count("/") + 1
-        names = {
-            "/".join(info.name.split("/")[:depth]) for info in root.glob(f"{pattern}/*/**") + root.glob(f"{pattern}/*")
-        }
-        groups = [group for name in names for group in _folder(root / name, suffixes)]
+def _start_of_pattern(path: str) -> int | None:
+    """A folder that exists is taken as it is, even if it has brackets in its name."""
+    start = 0
+    for part in path.split("/"):
+        end = start + len(part)
+        if "*" in part or (WILDCARD.search(part) and not Storage.at(path[:end]).exists("")):
+            return start
+        start = end + 1
+    return None
+
+
+def _glob(root: Storage, pattern: str, suffixes: Sequence[str]) -> list[Group]:
+    """The files that match, and the data in the folders that do. One with an extension, like *.csv, means files."""
+    parts = pattern.rstrip("/").split("/")
+    found = [] if pattern.endswith("/") else root.glob(pattern)
+    groups = _singly(root, [info for info in found if NOT_DATA.isdisjoint(info.name.split("/"))])
+    if "**" not in parts and not (groups and "." in parts[-1]):
+        names = {"/".join(info.name.split("/")[: len(parts)]) for info in root.glob(f"{pattern}/**")}
+        names -= {info.name for info in found}
+        groups += [group for name in names if _is_data(name) for group in _folder(root / name, suffixes)]
     if not groups:
         raise FileNotFoundError(f"no file matches {pattern} in {root.url}. Check the pattern, or wait with a sensor")
     return groups

@@ -62,6 +62,10 @@ class TextualSource(FileSource):
     def parse(self, data: bytes, header: Any, locate: Locate) -> Block:
         """The records in `data`. Their origins count its lines from 0."""
 
+    def parse_table(self, data: bytes, header: Any, locate: Locate) -> Block:
+        """The same records, as a table if that is quicker."""
+        return self.parse(data, header, locate)
+
     def read_header(self, head: bytes, file: File) -> tuple[Any, int]:
         """What the start of a file says about its records, and where they begin."""
         return None, 0
@@ -77,7 +81,7 @@ class TextualSource(FileSource):
         return STREAMED if compression(file) or not is_utf8(self.encoding) else "ranges"
 
     def chunks(self, files: list[File], size: int, arrow: bool) -> Chunks:
-        return TextualChunks(self, files, size)
+        return TextualChunks(self, files, size, arrow)
 
     def segments(self, file: File, size: int) -> Iterator[Segment]:
         """The file from its start, in parts of about `size` bytes."""
@@ -133,8 +137,9 @@ def lines_from(path: str, first: int, lines_on: int) -> Place:
 
 
 class TextualChunks(FileChunks):
-    def __init__(self, source: TextualSource, files: list[File], size: int) -> None:
+    def __init__(self, source: TextualSource, files: list[File], size: int, arrow: bool) -> None:
         self.source = source
+        self.parse = source.parse_table if arrow else source.parse
         self.seekable = all(file.layout != STREAMED for file in files)
         self.counters: dict[str, LineCounter] = {}
         super().__init__(source, files, size)
@@ -152,7 +157,7 @@ class TextualChunks(FileChunks):
 
     def read_part(self, file: File, part: Any) -> Block:
         if isinstance(part, Segment):
-            return self.source.parse(part.data, part.header, partial(lines_from, file.path, part.line))
+            return self.parse(part.data, part.header, partial(lines_from, file.path, part.line))
         return self.read_range(file, part)
 
     def count_ranges(self, file: File) -> int:
@@ -171,12 +176,12 @@ class TextualChunks(FileChunks):
             return Block([], [], partial(counter.locate, 0))
         locate = partial(counter.locate, base + first)
         if last := next_line(data, part.end - 1 - base):
-            return self.source.parse(data[first:last], None, locate)
+            return self.parse(data[first:last], None, locate)
         end = self._end_of_line(file, base + len(data) - 1, part.end + self.source.max_record_bytes)
         if end is None:
             raise self.source.too_long(locate(count_lines(data[first:])))
         whole = data[first:] if end == base + len(data) else file.read(base + first, end)
-        return self.source.parse(whole, None, locate)
+        return self.parse(whole, None, locate)
 
     @staticmethod
     def _end_of_line(file: File, position: int, limit: int) -> int | None:

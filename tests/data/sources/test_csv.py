@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from airflow_pipeplugin import read_csv
 from airflow_pipeplugin.data.block import RecordError
 from airflow_pipeplugin.data.sources.csv import borders
-from tests.data.sources.helpers import CHUNK_SIZES, open_chunks, outcome, records, write
+from airflow_pipeplugin.data.sources.csv.dialect import Dialect
+from tests.data.sources.helpers import CHUNK_SIZES, blocks, open_chunks, outcome, records, write
 
 CLEAN = [{"name": "Zoë", "note": "a, b; c"}, {"name": "007", "note": ""}, {"name": "Al", "note": "x"}]
 
@@ -33,18 +34,39 @@ def test_what_python_writes_is_read_back_wherever_chunk_borders_fall(tmp_path_fa
 
 
 @settings(max_examples=300)
-@given(st.text('a,""\n\r', max_size=40), st.integers(1, 12))
-def test_even_broken_quotes_give_the_same_outcome_for_any_chunks(tmp_path_factory, text, size):
-    path = write(tmp_path_factory.getbasetemp() / "broken.csv", text)
-    options = {"names": ["l", "r"], "delimiter": ","}
+@given(st.text('a, ""\n\r', max_size=40), st.integers(1, 12), st.sampled_from(["l,r", "l, r"]))
+def test_even_broken_quotes_give_the_same_outcome_for_any_chunks(tmp_path_factory, text, size, header):
+    path = write(tmp_path_factory.getbasetemp() / "broken.csv", header + "\nx,y\n" + text)
+    options = {"delimiter": ","}
     assert outcome(read_csv(path, chunk_bytes=size, **options)) == outcome(read_csv(path, chunk_bytes=99, **options))
 
 
 @settings(max_examples=500)
 @given(st.text('a,""\n', max_size=30), st.integers(0, 30))
 def test_a_search_for_a_border_may_begin_anywhere(text, start):
-    data, cell_ends = bytearray(text.encode()), (b",", b"\n")
-    assert borders._search(data, start, cell_ends) in (0, borders._search(data, 0, cell_ends))
+    data, dialect = bytearray(text.encode()), Dialect(",", quoted=True)
+    assert borders._search(data, start, dialect) in (0, borders._search(data, 0, dialect))
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(
+        st.sampled_from(["a", ",", ",", '"', '""', '"a,\n"', "\n", "\r\n", "\r", " ", "\ufeff", "\0"]), max_size=12
+    ),
+    st.sampled_from(["l\nx\n", "l,r\nx,y\n"]),
+    st.sampled_from([3, 99]),
+    st.booleans(),
+)
+def test_parsing_straight_to_arrow_gives_the_same_outcome(tmp_path_factory, parts, top, size, quoted):
+    path = write(tmp_path_factory.getbasetemp() / "arrow.csv", top + "x" * (top[1] != ",") + "".join(parts))
+    pipe = read_csv(path, skip_rows=1, names=top.split()[0].split(","), delimiter=",", quoted=quoted, chunk_bytes=size)
+    assert outcome(pipe, arrow=True) == outcome(pipe)
+
+
+def test_an_ordinary_file_is_parsed_straight_to_arrow(sheet):
+    [block] = blocks(sheet('a,b\n"x\n""y""",NA\n\n5" nail,\n', chunk_bytes=99), arrow=True)
+    assert block.data.to_pylist() == [{"a": 'x\n"y"', "b": "NA"}, {"a": '5" nail', "b": ""}]
+    assert block.place(1).line == 5
 
 
 def test_a_large_file_with_quoted_newlines_and_stray_quotes_is_cut_into_many_pieces(sheet):
@@ -67,7 +89,8 @@ def test_a_large_file_with_quoted_newlines_and_stray_quotes_is_cut_into_many_pie
         "name|note\nZoë|a, b; c\n007|\nAl|x\n",
         '\n,\nname,note\n\nZoë,"a, b; c"\n  \n,\n007,\nAl,x\n\n,,,\n',
         'name,note,,\nZoë,"a, b; c",,\n007,,,\nAl,x,,\n',
-        'name, note \nZoë,"a, b; c",\n007,,\nAl,x,\n',
+        'name, note\nZoë, "a, b; c"\n007, \nAl, x\n',
+        'name ,note \nZoë,"a, b; c",\n007,,\nAl,x,\n',
         '"name";"note"\n"Zoë";"a, b; c"\n"007";""\n"Al";"x"\n',
     ],
 )
@@ -75,7 +98,9 @@ def test_files_as_people_save_them_give_the_clean_result(sheet, text, size):
     assert records(sheet(text, chunk_bytes=size)) == CLEAN
 
 
-@pytest.mark.parametrize("title", ["Report", "Report,", "Report,,", "Report\nMarch\n", "sep=,", "Tom, Al, and Zoë"])
+@pytest.mark.parametrize(
+    "title", ["Report", "Report,", "Report,,", "Report\nMarch\n", "sep=,", "Tom, Al, and Zoë", "Notes, March"]
+)
 def test_a_title_gives_a_message_that_names_skip_rows(sheet, title):
     text = title + '\nname,note\nZoë,"a, b; c"\n007,\nAl,x\n'
     with pytest.raises(RecordError, match=r"a\.csv, line 1: .*skip_rows="):
@@ -106,6 +131,11 @@ def test_one_column_may_hold_other_delimiters(sheet):
 def test_a_repeated_column_name_is_refused(sheet):
     with pytest.raises(RecordError, match="names 'a' 2 times"):
         records(sheet("a,a\n1,2\n"))
+
+
+def test_merged_headings_above_the_header_are_not_taken_for_it(sheet):
+    with pytest.raises(RecordError, match=r"column 2 has no name.*skip_rows="):
+        records(sheet("Who,,Scores\nfirst,last,points\nAl,Ng,3\n"))
 
 
 def test_an_index_column_without_a_name_is_kept(sheet):

@@ -7,30 +7,30 @@ either way, and the search can begin at any such run.
 
 import re
 
+from airflow_pipeplugin.data.sources.csv.dialect import Dialect
 from airflow_pipeplugin.data.sources.lines import last_line
 
 _ODD_RUN = re.compile(rb'"(?<!"")(?:"")*+(?!")')
 
 
-def last_border(data: bytearray, delimiter: str) -> int:
+def last_border(data: bytearray, dialect: Dialect) -> int:
     """Where the last whole record ends, or 0. `data` starts with a record."""
-    if b'"' not in data:
+    if not dialect.quoted or b'"' not in data:
         return last_line(data)
-    cell_ends = (delimiter.encode(), b"\n", b"\r")
     window = 4096
     while True:
         start = max(len(data) - window, 0)
-        if (border := _search(data, start, cell_ends)) or start == 0:
+        if (border := _search(data, start, dialect)) or start == 0:
             return border
         window *= 16
 
 
-def _search(data: bytearray, start: int, cell_ends: tuple[bytes, ...]) -> int:
+def _search(data: bytearray, start: int, dialect: Dialect) -> int:
     border = 0
     known = start == 0
     outside_since: int | None = start
     for run in _ODD_RUN.finditer(data, start):
-        starts_cell = run.start() == 0 or data.endswith(cell_ends, 0, run.start())
+        starts_cell = _starts_cell(data, run.start(), dialect)
         if not known:
             known, outside_since = not starts_cell, run.end()
         elif outside_since is None:
@@ -41,3 +41,9 @@ def _search(data: bytearray, start: int, cell_ends: tuple[bytes, ...]) -> int:
     if known and outside_since is not None:
         return last_line(data, outside_since) or border
     return border
+
+
+def _starts_cell(data: bytearray, position: int, dialect: Dialect) -> bool:
+    while dialect.spaced and data.endswith(b" ", 0, position):
+        position -= 1
+    return position == 0 or data.endswith((dialect.delimiter.encode(), b"\n", b"\r"), 0, position)

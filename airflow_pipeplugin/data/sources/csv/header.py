@@ -1,83 +1,39 @@
-"""Reading the top of a CSV file: its delimiter and column names, or the reason why they are in doubt."""
+"""The names of a CSV file's columns, or the reason why its first row may not be them."""
 
-import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-DELIMITERS = ",;\t|"
-SAMPLE_ROWS = 20
+from airflow_pipeplugin.data.sources.csv.dialect import DELIMITERS, Dialect, UnclearHeaderError
+
 SUBTITLES = 5
 REMEDY = "If a title stands above the header, pass skip_rows=; if cells are separated in another way, delimiter="
 
 
 class Header(NamedTuple):
     names: Sequence[str]  # without the unnamed columns that a delimiter at the end of each line makes
-    delimiter: str
-
-
-class UnclearHeaderError(Exception):
-    """The top of the file can be read in more than one way."""
-
-
-def row_reader(lines: Iterable[str], delimiter: str, quoted: bool, *, strict: bool = False) -> Any:
-    csv.field_size_limit(2**31 - 1)  # the limit that counts is the one on records
-    return csv.reader(
-        lines, delimiter=delimiter, strict=strict, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    )
-
-
-def is_blank(line: str, delimiters: str = DELIMITERS) -> bool:
-    """Spreadsheets save an empty row as bare delimiters."""
-    return not line.strip(delimiters + " \t\r\n")
-
-
-def find_delimiter(lines: Sequence[str], quoted: bool) -> str:
-    """The delimiter that splits the first row, and under which most rows are as wide as that one."""
-    splitting = [mark for mark in DELIMITERS if len(next(row_reader(lines, mark, quoted))) > 1]
-    if len(splitting) < 2:
-        return splitting[0] if splitting else ","
-    scores = {mark: _agreement(lines, mark, quoted) for mark in splitting}
-    best = [mark for mark, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1:
-        raise UnclearHeaderError(
-            f"cells may be separated by {' or by '.join(map(repr, best))}. Say which, as in delimiter={best[-1]!r}"
-        )
-    return best[0]
-
-
-def _agreement(lines: Sequence[str], delimiter: str, quoted: bool) -> int:
-    """A wrong delimiter also cuts quoted cells apart, which leaves their quotes out of place."""
-    widths: list[int] = []
-    try:
-        widths.extend(map(len, _sample(lines, delimiter, quoted, strict=True)))
-    except csv.Error:
-        return widths.count(widths[0]) if widths else 0
-    return widths.count(widths[0])
-
-
-def _sample(lines: Sequence[str], delimiter: str, quoted: bool, *, strict: bool = False) -> Iterator[list[str]]:
-    rows = row_reader(lines, delimiter, quoted, strict=strict)
-    return islice((row for row in rows if "".join(row).strip()), SAMPLE_ROWS)
+    dialect: Dialect
 
 
 def column_names(cells: Sequence[str]) -> list[str]:
+    """Only the first column may have no name, as in what pandas writes. Other gaps are left by merged headings."""
     names = [cell.strip() for cell in cells]
     while names and not names[-1]:
         names.pop()
+    remedy = f"{REMEDY}. To name the columns yourself, pass names= and skip the header"
+    if "" in names[1:]:
+        raise UnclearHeaderError(f"column {names.index('', 1) + 1} has no name. {remedy}")
     for name, count in Counter(names).items():
         if count > 1:
-            problem = f"names {name!r} {count} times" if name else "has several columns without a name"
-            raise UnclearHeaderError(f"the header {problem}. {REMEDY}; to name the columns yourself, names=")
+            raise UnclearHeaderError(f"the header names {name!r} {count} times. {remedy}")
     return names
 
 
-def check_not_a_title(header: Header, below: Sequence[str], quoted: bool, *, guessed: bool) -> None:
+def check_not_a_title(header: Header, below: Sequence[str], *, guessed: bool) -> None:
     """A title shows itself by a table of another width below it. An odd row among fitting ones is only a bad record."""
-    width = len(header.names)
-    for mark in DELIMITERS if guessed and width == 1 else header.delimiter:
-        rows = list(_sample(below, mark, quoted))
+    width, dialect = len(header.names), header.dialect
+    for mark in DELIMITERS if guessed and width == 1 else dialect.delimiter:
+        rows = list(dialect._replace(delimiter=mark).sample(below))
         for _ in range(SUBTITLES):
             if width == 1 and rows and not any(rows[0][1:]):
                 del rows[0]
@@ -87,6 +43,13 @@ def check_not_a_title(header: Header, below: Sequence[str], quoted: bool, *, gue
             raise UnclearHeaderError(
                 f"the header names {width} column{'s' * (width != 1)}, "
                 f"but the rows below have {len(rows[0])}, separated by {mark!r}. {REMEDY}"
+            )
+    if guessed and dialect.spaced:
+        row = next(dialect._replace(spaced=False).sample(below), [])
+        if row[1:] and not any(cell.startswith(" ") or not cell for cell in row[1:]):
+            raise UnclearHeaderError(
+                f"this row has a space after each {dialect.delimiter!r} and the next has none, so it may be a title. "
+                f"If it is, pass skip_rows=; if it is the header, delimiter={dialect.delimiter!r}"
             )
 
 

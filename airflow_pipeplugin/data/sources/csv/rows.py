@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from airflow_pipeplugin.data.block import Record
-from airflow_pipeplugin.data.sources.csv.header import row_reader
+from airflow_pipeplugin.data.sources.csv.dialect import Dialect
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def read_rows(lines: Sequence[str], delimiter: str, quoted: bool) -> Iterator[tuple[int, int, list[str] | None]]:
+def read_rows(lines: Sequence[str], dialect: Dialect) -> Iterator[tuple[int, int, list[str] | None]]:
     """Each row with the range of its lines; None for a line whose quotes do not add up."""
     first = 0
     while first < len(lines):
         base = first
-        reader = row_reader(_from(lines, base), delimiter, quoted, strict=True)
+        reader = dialect.reader(_from(lines, base), strict=True)
         try:
             for row in reader:
                 end = base + reader.line_num
@@ -24,11 +24,11 @@ def read_rows(lines: Sequence[str], delimiter: str, quoted: bool) -> Iterator[tu
         except csv.Error:
             # An unclosed quote swallows the lines after it, so each of those gets a chance by itself. They end where
             # a lenient reader stops, which is also where chunks may end, so the outcome is the same for any chunks.
-            lenient = row_reader(_from(lines, first), delimiter, quoted)
+            lenient = dialect.reader(_from(lines, first))
             next(lenient)
             yield first, first + 1, None
             for number in range(first + 1, first + lenient.line_num):
-                yield number, number + 1, _row_alone(lines[number], delimiter)
+                yield number, number + 1, _row_alone(lines[number], dialect)
             first += lenient.line_num
 
 
@@ -36,9 +36,9 @@ def _from(lines: Sequence[str], start: int) -> Iterator[str]:
     return map(lines.__getitem__, range(start, len(lines))) if start else iter(lines)
 
 
-def _row_alone(line: str, delimiter: str) -> list[str] | None:
+def _row_alone(line: str, dialect: Dialect) -> list[str] | None:
     try:
-        row: list[str] = next(row_reader([line], delimiter, quoted=True, strict=True))
+        row: list[str] = next(dialect.reader([line], strict=True))
     except csv.Error:
         return None
     return row

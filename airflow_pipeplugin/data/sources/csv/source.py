@@ -9,17 +9,10 @@ from typing import Any, NamedTuple
 from airflow_pipeplugin.data.block import Block, Place, Record, RecordError, Rejected
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.csv.borders import last_border
-from airflow_pipeplugin.data.sources.csv.header import (
-    REMEDY,
-    Header,
-    UnclearHeaderError,
-    check_not_a_title,
-    column_names,
-    find_delimiter,
-    fits,
-    is_blank,
-)
+from airflow_pipeplugin.data.sources.csv.dialect import Dialect, UnclearHeaderError, find_dialect, is_blank
+from airflow_pipeplugin.data.sources.csv.header import REMEDY, Header, check_not_a_title, column_names, fits
 from airflow_pipeplugin.data.sources.csv.rows import convert, read_rows
+from airflow_pipeplugin.data.sources.csv.tables import plain_table
 from airflow_pipeplugin.data.sources.decoding import bad_byte
 from airflow_pipeplugin.data.sources.file import File
 from airflow_pipeplugin.data.sources.lines import last_line, split_lines
@@ -70,7 +63,7 @@ class Csv(TextualSource):
         lines = list(dropwhile(is_blank, (line.decode(errors="surrogateescape") for line in raw[self.skip_rows :])))
         first = len(raw) - len(lines)
         try:
-            header, length = self._header(lines) if lines else (Header(self.names or [], self.delimiter or ","), 0)
+            header, length = self._header(lines)
             if not whole and not lines and (self.names is None or len(raw) < self.skip_rows):
                 raise UnclearHeaderError("the header does not end within the first MiB of the file")
             b"".join(raw[first : first + length]).decode()
@@ -82,21 +75,23 @@ class Csv(TextualSource):
 
     def _header(self, lines: list[str]) -> tuple[Header, int]:
         """The header, and how many of these lines it takes."""
-        delimiter = self.delimiter or find_delimiter(lines, self.quoted)
+        if not lines:
+            return Header(self.names or [], Dialect(self.delimiter or ",", self.quoted)), 0
+        dialect = find_dialect(lines, self.delimiter, self.quoted)
         if self.names is not None:
-            header, length = Header(self.names, delimiter), 0
+            header, length = Header(self.names, dialect), 0
         else:
-            _, length, cells = next(read_rows(lines, delimiter, self.quoted))
+            _, length, cells = next(read_rows(lines, dialect))
             if cells is None:
                 raise UnclearHeaderError(f"{_BAD_QUOTES}. {REMEDY}")
-            header = Header(column_names(cells), delimiter)
-            check_not_a_title(header, lines[length:], self.quoted, guessed=self.delimiter is None)
+            header = Header(column_names(cells), dialect)
+            check_not_a_title(header, lines[length:], guessed=self.delimiter is None)
         if unknown := [column for column in self.types or () if column not in header.names]:
             raise UnclearHeaderError(f"types= names {unknown[0]!r}, but the columns are {header.names}. {REMEDY}")
         return header, length
 
     def last_border(self, data: bytearray, header: Header) -> int:
-        return last_border(data, header.delimiter) if self.quoted else last_line(data)
+        return last_border(data, header.dialect)
 
     def survey(self, file: File, size: int) -> Any:
         """Whether a line end lies inside quotes depends on all that comes before, so one quick pass finds out."""
@@ -108,7 +103,13 @@ class Csv(TextualSource):
         return segment.header, spans
 
     def chunks(self, files: list[File], size: int, arrow: bool) -> Chunks:
-        return CsvChunks(self, files, size)
+        return CsvChunks(self, files, size, arrow)
+
+    def parse_table(self, data: bytes, header: Header, locate: Locate) -> Block:
+        as_records = partial(self.parse, data, header, locate)
+        if self.types or len(data) > self.max_record_bytes or (table := plain_table(data, header)) is None:
+            return as_records()
+        return Block(table, range(len(table)), _PlacesOfRows(as_records))
 
     def parse(self, data: bytes, header: Header, locate: Locate) -> Block:
         raw = split_lines(data)
@@ -120,14 +121,14 @@ class Csv(TextualSource):
         records: list[Record] = []
         origins: list[int] = []
         bad: list[Rejected] = []
-        for first, end, row in read_rows(lines, header.delimiter, self.quoted):
+        for first, end, row in read_rows(lines, header.dialect):
             if suspect and len(text := b"".join(raw[first:end]).rstrip(b"\r\n")) > self.max_record_bytes:
                 raise self.too_long(locate(first))
             try:
                 if suspect:
                     text.decode()
                 if not row or len(row) != width or not row[0].strip():
-                    if is_blank(lines[first], header.delimiter):
+                    if is_blank(lines[first], header.dialect.delimiter):
                         continue
                     row = _fit(row, width)
                 record = dict(zip(names, row))  # noqa: B905 - the keyword would cost a third of this loop
@@ -150,6 +151,18 @@ def _fit(row: list[str] | None, width: int) -> list[str]:
     return row
 
 
+@dataclass
+class _PlacesOfRows:
+    """Arrow does not say on which line a row began, so the first error has its chunk parsed again."""
+
+    parse: Callable[[], Block]
+    block: Block | None = None
+
+    def __call__(self, row: int) -> Place:
+        self.block = self.block or self.parse()
+        return self.block.place(row)
+
+
 class Span(NamedTuple):
     start: int
     end: int
@@ -168,4 +181,5 @@ class CsvChunks(TextualChunks):
 
     def read_range(self, file: File, part: Span) -> Block:
         locate = partial(lines_from, file.path, part.line)
-        return self.source.parse(file.read(part.start, part.end), Header(*file.layout[0]), locate)
+        names, dialect = file.layout[0]
+        return self.parse(file.read(part.start, part.end), Header(names, Dialect(*dialect)), locate)
