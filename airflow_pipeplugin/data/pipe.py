@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import MISSING, dataclass, fields, replace
@@ -79,6 +80,11 @@ class Pipe:
 
     def take(self, n: int) -> Pipe:
         """Keep the first `n` records, and read no further."""
+        if self.remembers:
+            raise ValueError(
+                "take cannot follow only_new or across_runs: later runs would skip records that it never gave. "
+                "Move it to a following task"
+            )
         return self._then(Take(n))
 
     def batch(self, size: int, drop_last: bool = False, *, collate: Function | None = None, args: Args = None) -> Pipe:
@@ -96,24 +102,24 @@ class Pipe:
         return {part: self._then(Split(key, part=part, shares=shares)) for part in shares}
 
     def skip_errors(self, limit: float) -> Pipe:
-        """Set bad records aside, anywhere in the pipe. `limit` is a count, or a fraction below 1 of the records read."""
+        """Set the whole pipe's bad records aside, up to a count or to a fraction below 1 of the records read."""
         if isinstance(limit, bool) or not isinstance(limit, int | float):
             raise TypeError(f"skip_errors takes a count or a fraction below 1, not {limit!r}")
         if not (0 <= limit < 1 or (isinstance(limit, int) and limit > 0)):
             raise ValueError(f"skip_errors takes a whole number or a fraction below 1, not {limit!r}")
         return replace(self, error_limit=limit)
 
-    def write_parquet(self, path: Path | None = None) -> Pipe:
+    def write_parquet(self, path: Path | Blob | None = None) -> Pipe:
         """End the pipe in a Parquet dataset, at `path` or in the workspace."""
         from airflow_pipeplugin.data.sinks.base import ParquetSink
 
-        return replace(self._without_sink("write_parquet"), sink=ParquetSink(None if path is None else os.fspath(path)))
+        return replace(self._without_sink("write_parquet"), sink=ParquetSink(path))
 
-    def write_jsonl(self, path: Path | None = None) -> Pipe:
+    def write_jsonl(self, path: Path | Blob | None = None) -> Pipe:
         """End the pipe in a JSON Lines dataset, at `path` or in the workspace."""
         from airflow_pipeplugin.data.sinks.base import JsonlSink
 
-        return replace(self._without_sink("write_jsonl"), sink=JsonlSink(None if path is None else os.fspath(path)))
+        return replace(self._without_sink("write_jsonl"), sink=JsonlSink(path))
 
     def run(self, *, workers: int = 1, workspace: Path | None = None, run_id: str | None = None) -> Dataset:
         """Run the pipe as a job of one task. The same `run_id` resumes."""
@@ -121,7 +127,10 @@ class Pipe:
 
         if self.sink is None:
             raise ValueError("this pipe has no sink: end it with write_parquet() or write_jsonl(), or iterate over it")
-        job = Job("pipe")
+        name = "pipe"
+        if self.remembers and self.sink.path is not None:  # pipes that fill different folders must not share a memory
+            name += f"-{zlib.crc32(str(self.sink.path).encode()):08x}"
+        job = Job(name)
         job.download.add("dataset", self, workers=workers)
         dataset: Dataset = job.run(workspace=workspace, run_id=run_id)["dataset"]
         return dataset
@@ -171,9 +180,9 @@ class Pipe:
         ordered = [stage.name for stage in self.stages if stage.order_dependent and not isinstance(stage, Dedup)]
         if self.inputs:
             ordered.insert(0, "mix")
-        if ordered:
-            return f"{ordered[0]} depends on the order of all records, so it cannot be sharded; move it to a following task"
-        return None
+        if not ordered:
+            return None
+        return f"{ordered[0]} depends on the order of all records, so it cannot be sharded; move it to a following task"
 
     def _then(self, stage: Stage, args: Args = None) -> Pipe:
         if args:

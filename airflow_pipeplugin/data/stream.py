@@ -29,6 +29,7 @@ class Setting:
     check_fence: Callable[[], None] = lambda: None  # raises once a newer attempt has taken over
     memory: "Storage | None" = None  # what this task took in other runs
     run_key: str = ""  # names this task of this run, in the memory and in a sink's folder
+    largest_chunk: int = 2 << 20  # in bytes; a pipe lowers it for its source when it shuffles
 
     def resolve(self, value: Any) -> Any:
         """What a `Blob` or `Conn` stands for; any other value as it is."""

@@ -1,0 +1,150 @@
+"""Builds a pipe's flows, and holds what they share: the frozen inputs and the memory of other runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from airflow_pipeplugin.data.block import RecordError
+from airflow_pipeplugin.data.engine.cursor import Cursor
+from airflow_pipeplugin.data.engine.flow import Flow, Inlet
+from airflow_pipeplugin.data.engine.layout import SHUFFLED_CHUNK_BYTES, Segment
+from airflow_pipeplugin.data.engine.limit import Limit
+from airflow_pipeplugin.data.engine.work import Finish, Step
+from airflow_pipeplugin.data.sources.base import Chunks, Source
+from airflow_pipeplugin.data.sources.files import FileSource
+from airflow_pipeplugin.data.sources.items import Items
+from airflow_pipeplugin.data.sources.torch_style import IndexedChunks
+from airflow_pipeplugin.data.stages.base import Decider, Scan
+from airflow_pipeplugin.data.stages.dedup import Dedup
+from airflow_pipeplugin.data.stages.mix import Mix
+from airflow_pipeplugin.data.stream import Setting
+from airflow_pipeplugin.workers.seeds import derive
+
+if TYPE_CHECKING:
+    from airflow_pipeplugin.data.pipe import Pipe
+    from airflow_pipeplugin.data.stages.seen import Seen
+
+State = dict[str, Any]
+
+
+class Assembly:
+    """One pipe, or one input of a mix. `label` names it in the state and in the memory of other runs."""
+
+    def __init__(
+        self, pipe: Pipe, setting: Setting, state: State | None, *, label: str = "", outer: Assembly | None = None
+    ) -> None:
+        self.pipe, self.setting, self._label = pipe, setting, label
+        self._root: Assembly = outer._root if outer else self
+        self.limit: Limit = Limit(
+            pipe.error_limit, pipe.error_limit is not None or bool(outer and outer.limit.skipping)
+        )
+        self.steps = [Step(number, stage) for number, stage in enumerate(pipe.stages)]
+        self._frozen: State = outer._frozen if outer else dict(state["frozen"] if state else {})
+        self._inputs: dict[int, Assembly] = {}
+        self._seen: dict[str, Seen] = {}
+        self._chunks: Chunks | None = None
+        self._memory = outer._memory if outer else None
+        if outer is None and pipe.remembers and setting.memory is not None:
+            from airflow_pipeplugin.data.engine.memory import Memory
+
+            self._memory = Memory(setting.memory, setting, state["memory"] if state else None)
+
+    def state(self) -> State:
+        return {"frozen": self._frozen, "memory": self._memory.known if self._memory else None}
+
+    def flow(self, finish: Finish, state: State | None, steps: Sequence[Step] | None = None) -> Flow:
+        """The flow that ends the pipe, or that ends the given first steps of it."""
+        segment = self.segment(finish, steps)
+        inlet = self._inlet(segment, finish, state["inlet"] if state else None)
+        setting = self.setting
+        if self._root is not self and not segment.calls_functions and not finish.writes:
+            setting = replace(setting, workers=0)  # its records go to this process anyway
+        limit = replace(self.limit, whole=steps is None)
+        return Flow(inlet, segment.steps, finish, setting, state, limit=limit, make_decider=self.decider)
+
+    def segment(self, finish: Finish, steps: Sequence[Step] | None = None) -> Segment:
+        steps = self.steps if steps is None else steps
+        return Segment.last_of(steps, feeds=not finish.writes, skipping=self.limit.skipping)
+
+    def units(self, segment: Segment, finish: Finish, *, verify: bool = True) -> Chunks | None:
+        """The source's chunks as the segment wants them. None if it shuffles, and they must be staged for that."""
+        source = self.pipe.source
+        assert not isinstance(source, Mix)
+        if self._chunks is None:
+            fresh = self._label not in self._frozen
+            if fresh:
+                self._frozen[self._label] = {"listing": self._freeze(source, segment)}
+            listing, arrow = self._frozen[self._label]["listing"], segment.wants_tables(finish.arrow)
+            self._chunks = source.open(listing, self.setting, verify=verify and not fresh, arrow=arrow)
+        if segment.shuffle and isinstance(self._chunks, IndexedChunks):
+            return segment.shuffle_samples(self._chunks, self.setting.seed)
+        # Several workers read each window, which only the sources that run none of the user's code can afford.
+        if not (segment.regroups and self._chunks.seekable and isinstance(source, FileSource | Items)):
+            return None if segment.shuffle else self._chunks
+        frozen = self._frozen[self._label]
+        if "density" not in frozen:
+            frozen["density"] = _density(self._chunks)
+        return segment.regroup(self._chunks, frozen["density"], self.setting.seed)
+
+    def decider(self, step: Step, state: Any) -> Decider:
+        assert isinstance(step.stage, Scan)
+        # Only a task that ends in a sink is sure to find its staged files again.
+        decider = step.stage.decider(state, self.setting if self._root.pipe.sink else replace(self.setting, parts=None))
+        if isinstance(step.stage, Dedup) and step.stage.across_runs and self._memory:
+            earlier = sum(isinstance(stage, Dedup) and stage.across_runs for stage in self.pipe.stages[: step.number])
+            label = f"{self._label}keys{earlier}"
+            self._seen[label] = decider  # type: ignore[assignment]
+            self._seen[label].elsewhere = self._memory.elsewhere(label)
+        return decider
+
+    def remember(self) -> None:
+        """Tell later runs what this one took."""
+        if self._memory:
+            self._memory.take(self._takings())
+
+    def _takings(self) -> dict[str, Iterable[bytes]]:
+        pages: dict[str, Iterable[bytes]] = {label: seen.pages() for label, seen in self._seen.items()}
+        for assembly in self._inputs.values():
+            pages |= assembly._takings()
+        if not isinstance(self.pipe.source, Mix):
+            identities = self.pipe.source.identities(self._frozen[self._label]["listing"])
+            pages[f"{self._label}files"] = [b"".join(identities)]
+        return pages
+
+    def _freeze(self, source: Source, segment: Segment) -> Any:
+        setting = replace(self.setting, largest_chunk=SHUFFLED_CHUNK_BYTES) if segment.shuffle else self.setting
+        return self._memory.freeze(source, f"{self._label}files", setting) if self._memory else source.freeze(setting)
+
+    def _inlet(self, segment: Segment, finish: Finish, state: State | None) -> Inlet:
+        source = self.pipe.source
+        if not (isinstance(source, Mix) or segment.before) and (units := self.units(segment, finish)) is not None:
+            return Cursor(units, state)
+        if segment.shuffle:
+            from airflow_pipeplugin.data.engine.barrier import Barrier
+
+            return Barrier(partial(self.flow, steps=segment.before), segment, self.setting, state)
+        assert isinstance(source, Mix)
+        return self._mixer(source, state)
+
+    def _mixer(self, mix: Mix, state: State | None) -> Inlet:
+        from airflow_pipeplugin.data.engine.mixer import SENDING, Mixer
+
+        flows, weights = list[Flow](), []
+        for number, (pipe, weight) in enumerate(zip(mix.pipes, mix.weights or [1] * len(mix.pipes), strict=True)):
+            if weight:
+                setting = replace(self.setting, seed=derive(self.setting.seed, "input", number))
+                self._inputs[number] = Assembly(pipe, setting, None, label=f"{self._label}{number}/", outer=self)
+                flows.append(self._inputs[number].flow(SENDING, state["inputs"][len(flows)] if state else None))
+                weights.append(weight)
+        return Mixer(flows, weights, self.setting.seed, state)
+
+
+def _density(chunks: Chunks) -> int:
+    """About how many records a chunk has, judging by one in the middle."""
+    try:
+        return max(1, len(chunks.read(next(chunks.split(len(chunks) // 2))))) if len(chunks) else 1
+    except RecordError:  # reported when the chunk's turn comes
+        return 1

@@ -1,0 +1,158 @@
+"""A run of stages on one pool of workers, in the parent: it decides ahead, and commits what has been delivered."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+from airflow_pipeplugin.data.block import Block
+from airflow_pipeplugin.data.engine.limit import Limit
+from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
+from airflow_pipeplugin.data.stages.base import Decider, Scan, map_leaves
+from airflow_pipeplugin.data.stream import Setting
+from airflow_pipeplugin.workers.pool import Pool
+
+
+class Inlet:
+    """Where a flow's chunks come from. `items` runs ahead; only `commit` moves the state."""
+
+    upstream: Sequence[Flow] = ()  # the flows that make its records
+    bad_is_skipped = False  # its chunks' bad records were skipped upstream, and are only passed on
+
+    def prepare(self) -> bool:
+        """Do a little of what must be done before the first item. Returns False once nothing is left."""
+        return any(flow.inlet.prepare() for flow in self.upstream if not flow.done)
+
+    def reader(self) -> Reader:
+        raise NotImplementedError
+
+    def items(self) -> Iterator[Item]:
+        raise NotImplementedError
+
+    def commit(self, item: Item) -> None:
+        raise NotImplementedError
+
+    def read_again(self, position: Position) -> Block | None:
+        """A committed chunk, to name a place in an error. None if only redoing earlier stages would give it."""
+        return None
+
+    def state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def fraction(self) -> float | None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        for flow in self.upstream:
+            flow.close()
+
+
+class Output(NamedTuple):
+    """A chunk's result, with all that committing it changes."""
+
+    item: Item
+    result: Result
+    changes: dict[int, Any]
+
+
+class Flow:
+    def __init__(
+        self,
+        inlet: Inlet,
+        steps: Sequence[Step],
+        finish: Finish,
+        setting: Setting,
+        state: dict[str, Any] | None,
+        *,
+        limit: Limit,
+        make_decider: Callable[[Step, Any], Decider],
+    ) -> None:
+        state = state or {"scans": {}, "read": 0, "rejected": 0, "done": False}
+        self.inlet, self.finish = inlet, finish
+        self._steps, self._setting, self._limit = steps, setting, limit
+        self.read: int = state["read"]
+        self.rejected: int = state["rejected"]
+        self.done: bool = state["done"]
+        self._read_ahead = self.read
+        self._deciders = {
+            turn: make_decider(step, state["scans"].get(turn))
+            for turn, step in enumerate(steps)
+            if isinstance(step.stage, Scan)
+        }
+        self._changes: dict[int, deque[Any]] = {turn: deque() for turn in self._deciders}
+        self.outputs = self._outputs()
+
+    def commit(self, output: Output) -> None:
+        """Outputs are committed in order. One that failed never is, so a retry meets its chunk again."""
+        if output.result.failed:
+            return
+        for turn, change in output.changes.items():
+            self._deciders[turn].commit(change)
+        if output.item.position is not None:
+            self.inlet.commit(output.item)
+        self.read += output.result.read
+        self.rejected += len(output.result.rejected)
+        self.done = output.result.last
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "inlet": self.inlet.state(),
+            "scans": {turn: decider.state() for turn, decider in self._deciders.items()},
+            "read": self.read,
+            "rejected": self.rejected,
+            "done": self.done,
+        }
+
+    def fraction(self) -> float | None:
+        return 1.0 if self.done else self.inlet.fraction()
+
+    def close(self) -> None:
+        try:
+            self.outputs.close()
+        finally:
+            self.inlet.close()
+
+    def _outputs(self) -> Generator[Output, None, None]:
+        if self.done:
+            return
+        while self.inlet.prepare():
+            pass
+        if self.finish.load:
+            self.finish.load()
+        rejected, setting = self.rejected, self._setting
+        with Pool(self._work(), workers=setting.workers or 0, seed=setting.seed) as pool:
+            items = chain(self.inlet.items(), [Item()])
+            for item, result in pool.stream(items, decide=self._decide, describe=self._describe):
+                self._read_ahead += result.read
+                rejected += len(result.rejected)
+                self._limit.check_count(rejected, result.rejected)
+                output = Output(item, result, {turn: changes.popleft() for turn, changes in self._changes.items()})
+                if result.last and not result.failed:
+                    break
+                yield output
+        self.inlet.close()
+        self._limit.check_fraction(rejected, self._source_records())
+        yield output
+
+    def _work(self) -> Work:
+        steps = [
+            Step(number, replace(stage, args=map_leaves(self._setting.resolve, stage.args)))
+            for number, stage in self._steps
+        ]
+        inlet = self.inlet
+        return Work(inlet.reader(), steps, self.finish, self._setting.seed, self._limit.skipping, inlet.bad_is_skipped)
+
+    def _decide(self, item: Item, turn: int, summary: Any) -> Any:
+        answer, change = self._deciders[turn].decide(summary)
+        self._changes[turn].append(change)
+        return answer
+
+    def _describe(self, item: Item) -> str:
+        return "the end of the input" if item.position is None else self.inlet.reader().describe(item.chunk)
+
+    def _source_records(self) -> int:
+        upstream = self.inlet.upstream
+        return sum(flow._source_records() for flow in upstream) if upstream else self._read_ahead

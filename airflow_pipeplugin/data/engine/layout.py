@@ -1,0 +1,106 @@
+"""Where stages run, and in what units of work. All of it depends only on the pipe and its input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from math import ceil
+
+from airflow_pipeplugin.data.engine.windows import Windows
+from airflow_pipeplugin.data.engine.work import Step
+from airflow_pipeplugin.data.sources.base import Chunks
+from airflow_pipeplugin.data.sources.torch_style import IndexedChunks
+from airflow_pipeplugin.data.stages.batch import Batch
+from airflow_pipeplugin.data.stages.dedup import Dedup
+from airflow_pipeplugin.data.stages.functions import Filter, Map
+from airflow_pipeplugin.data.stages.map_batches import MapBatches
+from airflow_pipeplugin.data.stages.shuffle import Shuffle
+from airflow_pipeplugin.data.stages.split import Split
+from airflow_pipeplugin.data.stages.take import Take
+from airflow_pipeplugin.workers.seeds import derive
+
+WINDOW_BYTES = 32 << 20
+WINDOW_CHUNKS = 256
+SHUFFLED_CHUNK_BYTES = 256 << 10  # finer than usual, so that a window draws on many places of a sorted file
+FEED_RECORDS = 256  # a function may turn a short record, such as a path, into a large one
+BATCHES_IN_A_GROUP = 4
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The steps that one flow runs, and the shuffle and the steps that come before them."""
+
+    steps: list[Step]
+    shuffle: Step | None = None
+    before: Sequence[Step] = ()
+    feeds: bool = False  # its records go to the parent, not to storage
+
+    @classmethod
+    def last_of(cls, steps: Sequence[Step], *, feeds: bool, skipping: bool) -> Segment:
+        before, after = list(steps), list[Step]()
+        while before and not isinstance(before[-1].stage, Shuffle):
+            after.insert(0, before.pop())
+        if not before:
+            return cls(_taking_early(after, skipping), feeds=feeds)
+        shuffle = before.pop()
+        while before and isinstance(before[-1].stage, Map | Filter | Split):  # these do not care about order
+            after.insert(0, before.pop())
+        return cls(_taking_early(after, skipping), shuffle, before, feeds)
+
+    @property
+    def calls_functions(self) -> bool:
+        return any(step.stage.function() for step in self.steps)
+
+    @property
+    def regroups(self) -> bool:
+        return bool(self.shuffle or self._batch_size() or (self.feeds and self.calls_functions))
+
+    def wants_tables(self, finish_wants: bool) -> bool:
+        for _, stage in self.steps:
+            if stage.function() or not isinstance(stage, Take | Dedup | Split):
+                return isinstance(stage, MapBatches) and stage.format == "arrow"
+        return finish_wants
+
+    def regroup(self, chunks: Chunks, density: int, seed: int) -> Chunks:
+        """The units of work, given that a chunk has about `density` records."""
+        least = self._batch_size()
+        records = density
+        if self.feeds and self.calls_functions:
+            sizes = [stage.size for _, stage in self.steps if isinstance(stage, Batch)]
+            records = min(records, max([FEED_RECORDS, *sizes]))
+        if records < least:
+            records = least * BATCHES_IN_A_GROUP
+        if self.shuffle is None:
+            width, slices = max(1, records // density), ceil(density / records)
+            return chunks if width == slices == 1 else Windows(chunks, width=width, slices=slices)
+        width = max(1, min(self._window(chunks), len(chunks)))
+        slices = max(1, width * density // records)
+        return Windows(chunks, width=width, slices=slices, seed=derive(seed, "shuffle"))
+
+    def shuffle_samples(self, chunks: IndexedChunks, seed: int) -> Chunks:
+        """An indexed dataset gives any sample on its own, so it needs no window."""
+        samples = copy(chunks)
+        samples.size = 1
+        return Windows(samples, width=chunks.size, slices=1, seed=derive(seed, "shuffle"))
+
+    def _batch_size(self) -> int:
+        return max([0, *(stage.size or 0 for _, stage in self.steps if isinstance(stage, MapBatches))])
+
+    def _window(self, chunks: Chunks) -> int:
+        assert self.shuffle is not None
+        assert isinstance(self.shuffle.stage, Shuffle)
+        sample = range(0, len(chunks), 1 + len(chunks) // 1000)
+        weight = sum(map(chunks.weight, sample)) // max(len(sample), 1)
+        return self.shuffle.stage.window or min(WINDOW_CHUNKS, max(2, WINDOW_BYTES // max(weight, 1)))
+
+
+def _taking_early(steps: list[Step], skipping: bool) -> list[Step]:
+    """Move each `take` ahead of the maps before it, which then run only on what is taken."""
+    ordered: list[Step] = []
+    for step in steps:
+        at = len(ordered)
+        while isinstance(step.stage, Take) and not skipping and at and isinstance(ordered[at - 1].stage, Map):
+            at -= 1
+        ordered.insert(at, step)
+    return ordered

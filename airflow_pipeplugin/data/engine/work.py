@@ -1,0 +1,132 @@
+"""What a worker does with one chunk: read it, run the stages, and finish it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from airflow_pipeplugin.data.block import Block, Place, Rejected
+from airflow_pipeplugin.data.stages.base import Function, Scan, Stage
+from airflow_pipeplugin.data.stages.rows import Rows, place_in
+from airflow_pipeplugin.workers.protocol import Ask
+from airflow_pipeplugin.workers.seeds import derive, seed_globals
+
+Position = tuple[int, int]  # a piece, and a chunk within it
+
+
+class Reader(Protocol):
+    def read(self, chunk: Any) -> Block: ...
+
+    def describe(self, chunk: Any) -> str: ...
+
+
+class Item(NamedTuple):
+    """One chunk to work on. An item with no position follows all the others, to flush the last batch."""
+
+    position: Position | None = None
+    chunk: Any = None
+    cut_short: bool = False  # a failure follows its records
+
+
+class Step(NamedTuple):
+    """A stage and its number in the pipe, which seeds it wherever the engine places it."""
+
+    number: int
+    stage: Stage
+
+
+class Result(NamedTuple):
+    value: Any  # what `finish` made of the records
+    records: int
+    rejected: list[Rejected]
+    read: int
+    last: bool
+    failed: bool  # these are only the records before a failure, so the chunk is not done
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What becomes of a chunk's records in the worker."""
+
+    make: Callable[[Block], Any]
+    writes: bool = False  # to storage, so the records before a failure are of no use
+    needs_dicts: bool = False
+    arrow: bool = False
+    load: Callable[[], None] | None = None  # imports what `make` needs, once for all forked workers
+
+
+@dataclass(frozen=True)
+class Work:
+    """Called once in each worker. The stages' `args` hold values by now, not `Blob` or `Conn`."""
+
+    reader: Reader
+    steps: Sequence[Step]
+    finish: Finish
+    seed: int
+    skipping: bool
+    bad_is_skipped: bool
+
+    def __call__(self) -> Callable[[Item], Generator[Any, Any, None]]:
+        return partial(self._run, [self._build(step) for step in self.steps])
+
+    def _build(self, step: Step) -> Function:
+        fn = step.stage.function()
+        if not isinstance(fn, type) or not any("__call__" in vars(kind) for kind in fn.__mro__):
+            return partial(fn, **step.stage.args) if fn and step.stage.args else fn or _no_function
+        seed_globals(derive(self.seed, step.number))  # so that a model with random weights is the same in each worker
+        built: Function = fn(**step.stage.args)
+        return built
+
+    def _run(self, functions: list[Function], item: Item) -> Generator[Any, Any, None]:
+        rows = self._read(item)
+        unparsed = {id(fault.outcome) for fault in rows.faults}
+        for turn, ((number, stage), fn) in enumerate(zip(self.steps, functions, strict=True)):
+            rows.stage = stage.name
+            if fn is not _no_function:
+                rows.stage += f"({_name(stage.function())})"
+                seed_globals(derive(self.seed, number, item.position))
+            if isinstance(stage, Scan):
+                rows = yield from _asking(turn, stage.scan(rows, fn))
+            elif len(rows):
+                rows = stage.apply(rows, fn)
+        if self.finish.needs_dicts and isinstance(rows.data, list) and set(map(type, rows.data)) != {dict}:
+            rows.stage = "the sink"
+            rows = rows.derive(*rows.call(_as_dict))
+        error, block = rows.error, rows.block()
+        failed = error is not None or (item.cut_short and not rows.last)
+        if not (failed and self.finish.writes):
+            read = rows.read + sum(id(fault.outcome) in unparsed for fault in rows.faults)
+            yield Result(self.finish.make(block), len(block), block.bad, read, rows.last, failed)
+        if error is not None:
+            raise error
+
+    def _read(self, item: Item) -> Rows:
+        if item.position is None:
+            return Rows([], partial(place_in, Block([], [], partial(Place, ""))), [], self.skipping, read=0, last=True)
+        seed_globals(derive(self.seed, "read", item.position))
+        return Rows.of(self.reader.read(item.chunk), skipping=self.skipping, bad_is_skipped=self.bad_is_skipped)
+
+
+def _asking(turn: int, scan: Generator[Any, Any, Rows]) -> Generator[Ask, Any, Rows]:
+    answer = yield Ask(turn, next(scan))
+    try:
+        scan.send(answer)
+    except StopIteration as end:
+        rows: Rows = end.value
+    return rows
+
+
+def _name(fn: object) -> str:
+    return getattr(fn, "__name__", type(fn).__name__)
+
+
+def _no_function() -> None:
+    """Stands in for the function of a stage that has none."""
+
+
+def _as_dict(record: object) -> dict[str, Any]:
+    if not isinstance(record, Mapping):
+        raise TypeError(f"a record must be a dict, not a {type(record).__name__}")
+    return dict(record)

@@ -1,0 +1,63 @@
+"""The default form of a batch: a dict of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from airflow_pipeplugin.data.stages.columns import Data, to_columns
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
+
+def collate(data: Data) -> Any:
+    """Numbers, and arrays or lists of numbers of one shape, become numpy arrays. Anything else stays a list."""
+    if not isinstance(data, list):
+        return {name: _from_arrow(data.column(name)) for name in data.column_names}
+    if not isinstance(data[0], Mapping):
+        return _column(data)
+    return {name: _column(values) for name, values in to_columns(data).items()}
+
+
+def _column(values: list[Any]) -> Any:
+    kinds = set(map(type, values))
+    if all(issubclass(kind, _NUMBERS) for kind in kinds):
+        array = np.array(values)
+        rounded = int in kinds and array.dtype.kind == "f" and array.tolist() != values
+        return values if rounded or array.dtype.hasobject else array
+    if all(hasattr(kind, "__array__") for kind in kinds):
+        return np.array(list(map(np.asarray, values))) if len(set(map(np.shape, values))) == 1 else values
+    if kinds <= {list, tuple} and len(set(map(len, values))) == 1 and _starts_with_number(values):
+        try:
+            array = np.array(values)
+        except ValueError:  # ragged further in
+            return values
+        return array if array.dtype.kind in "biufc" else values
+    return values
+
+
+def _starts_with_number(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, _NUMBERS)
+
+
+def _from_arrow(column: pa.ChunkedArray) -> Any:
+    """Keeps the column's dtype, and makes no Python object for each number."""
+    import pyarrow as pa
+
+    values, shape = column.combine_chunks(), [len(column)]
+    while not values.null_count and (pa.types.is_list(values.type) or pa.types.is_fixed_size_list(values.type)):
+        lengths = np.from_dlpack(values.value_lengths())
+        if not len(lengths) or (lengths != lengths[0]).any():
+            break
+        values = values.flatten()
+        shape.append(lengths[0])
+    if not values.null_count and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return np.from_dlpack(values).reshape(shape).copy()
+    return _column(column.to_pylist())

@@ -1,0 +1,27 @@
+"""Files that a pipe keeps for itself while its task runs. Only a commit that names one makes it count."""
+
+from typing import Any
+
+from airflow_pipeplugin.data.stream import InputChangedError, Setting
+from airflow_pipeplugin.state import codec
+from airflow_pipeplugin.state.errors import DamagedError
+
+Staged = tuple[str, int]  # name and size
+
+
+def stage(value: Any, setting: Setting) -> Staged:
+    from uuid import uuid4
+
+    assert setting.parts is not None
+    data = codec.encode(value, name="records to be shuffled or sharded", allow_pickle=setting.allow_pickle)
+    name = f"{setting.generation}-{uuid4().hex}.spill"
+    setting.parts.write(name, data)
+    return name, len(data)
+
+
+def load(staged: Staged, setting: Setting) -> Any:
+    assert setting.parts is not None
+    try:
+        return codec.decode(setting.parts.read(staged[0]), allow_pickle=setting.allow_pickle)
+    except (FileNotFoundError, DamagedError) as error:
+        raise InputChangedError(f"the staged file {staged[0]} is missing or damaged: {error}") from error
