@@ -112,7 +112,7 @@ def _for_each(work: Callable[[str], None], names: list[str]) -> None:
 
 def _tidy(folder: Storage, number: int, keep: set[str]) -> None:
     """Delete what the claims before entry `number` listed, except for `keep`."""
-    strays = {}  # each file, and the name under which it may have been claimed
+    strays: dict[str, str] = {}  # each file, and the name under which it may have been claimed
     for inner in ("", FOLDER):
         found = {name: name for name in folder.list(inner)} | (folder / inner).unfinished()
         strays |= {join(inner, name): join(inner, final) for name, final in found.items() if _LIKE_OURS.match(final)}

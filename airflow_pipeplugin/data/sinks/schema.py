@@ -102,20 +102,15 @@ def _fields(dicts: Sequence[Mapping[str, Any]], column: str) -> dict[str, pa.Arr
 
 
 def _array(values: list[Any], column: str) -> pa.Array:
-    classes = set(map(type, values))
-    has_nulls = NoneType in classes
-    classes.discard(NoneType)
+    found = dict.fromkeys(map(type, values))  # in order, so that an error is about the later one
+    has_nulls, classes = NoneType in found, [cls for cls in found if cls is not NoneType]
     if not classes:
         return pa.nulls(len(values))
     if any(_is_foreign(cls) for cls in classes):
         return _array([_plain(value) if _is_foreign(type(value)) else value for value in values], column)
     if np.ndarray in classes and any(type(value) is np.ndarray and not value.ndim for value in values):
         return _array([value[()] if type(value) is np.ndarray else value for value in values], column)
-    if len(classes) > 1:  # in order of appearance, so that an error is about the later one
-        kinds = [_kind(cls, values, column) for cls in dict.fromkeys(map(type, values)) if cls is not NoneType]
-    else:
-        kinds = [_kind(*classes, values=values, column=column)]
-    kind = reduce(lambda old, new: widen(old, new, column), kinds)
+    kind = _widest((_kind(cls, values, column) for cls in classes), column)
     if pa.types.is_date(kind) and np.datetime64 in classes:
         values = [value.item() if type(value) is np.datetime64 else value for value in values]
     if not pa.types.is_nested(kind):
@@ -126,6 +121,10 @@ def _array(values: list[Any], column: str) -> pa.Array:
     if fields := _fields([value or {} for value in values] if has_nulls else values, column):
         return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=mask)
     return pa.array([None if value is None else {} for value in values], kind)
+
+
+def _widest(kinds: Iterable[pa.DataType], column: str) -> pa.DataType:
+    return reduce(lambda old, new: widen(old, new, column), kinds)
 
 
 def _is_foreign(cls: type) -> bool:
@@ -141,7 +140,7 @@ def _plain(value: Any) -> Any:
 
 def _kind(cls: type, values: list[Any], column: str) -> pa.DataType:
     """The type for the values of one class. What a list or a dict holds is left open."""
-    own = (value for value in values if type(value) is cls)
+    own: Iterable[Any] = (value for value in values if type(value) is cls)
     if issubclass(cls, Mapping):
         return pa.struct([])
     if issubclass(cls, list | tuple | np.ndarray):
@@ -155,7 +154,7 @@ def _kind(cls: type, values: list[Any], column: str) -> pa.DataType:
         return pa.from_numpy_dtype(cls)
     if issubclass(cls, datetime.datetime):
         zones = dict.fromkeys(None if value.tzinfo is None else "UTC" for value in own)
-        return reduce(lambda old, new: widen(old, new, column), (pa.timestamp("us", zone) for zone in zones))
+        return _widest((pa.timestamp("us", zone) for zone in zones), column)
     if issubclass(cls, datetime.time) and any(value.tzinfo for value in own):
         raise ColumnError(column, "holds a time of day with a zone, which a table cannot. Convert it with map().")
     for base, kind in _SCALARS.items():

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 _MAGIC = b"PAR1"
-_TRUE, _FALSE, _BYTE, _INT16, _INT32, _INT64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
+_TRUE, _FALSE, _BYTE, _INT16, _INT32, _INT64, _DOUBLE, _BINARY, _LIST = range(1, 10)
+_STRUCT = 12
 
 # For each field number of a struct: what to add to it, or the same for the structs inside it.
 _Shifts: TypeAlias = Mapping[int, "int | _Shifts"]
@@ -39,8 +40,8 @@ def splice(files: Iterable[bytes]) -> Iterator[bytes | memoryview]:
 
 def _shift(footer: bytes, size: int, groups: int) -> bytes:
     """The footer of a file whose rows now follow `size` bytes in `groups` row groups."""
-    column = {3: {9: size, 11: size}}  # meta_data: data_page_offset, dictionary_page_offset
-    row_group = {1: column, 5: size, 7: groups}  # columns, file_offset, ordinal
+    column: _Shifts = {3: {9: size, 11: size}}  # meta_data: data_page_offset, dictionary_page_offset
+    row_group: _Shifts = {1: column, 5: size, 7: groups}  # columns, file_offset, ordinal
     edits: list[tuple[int, int, int]] = []
     _scan(footer, 0, _STRUCT, {4: row_group}, edits)
     shifted, copied = bytearray(), 0

@@ -62,7 +62,8 @@ class Staged:
         """Runs of parts that fill files of about equal size, none much above `size`."""
         total = sum(part.size for part in self.parts)
         count = -(-total // size)
-        groups, start, filled = [], 0, 0
+        groups: list[range] = []
+        start = filled = 0
         for index, part in enumerate(self.parts, 1):
             filled += part.size
             if filled * count >= total * (len(groups) + 1):

@@ -46,8 +46,10 @@ def widen(old: pa.DataType, new: pa.DataType, column: str) -> pa.DataType:
         return old
     if types.is_null(old):
         return new
-    if types.is_dictionary(old) or types.is_dictionary(new):
-        return widen(*(kind.value_type if types.is_dictionary(kind) else kind for kind in (old, new)), column=column)
+    if types.is_dictionary(old):
+        return widen(old.value_type, new, column)
+    if types.is_dictionary(new):
+        return widen(old, new.value_type, column)
     if both(types.is_struct):
         return pa.struct(_widen_fields(old, new, column))
     if both(is_list):
