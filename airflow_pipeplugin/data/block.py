@@ -20,6 +20,9 @@ class Place(NamedTuple):
         return f"{self.file}, line {self.line}"
 
 
+Locate = Callable[[int], Place]
+
+
 @dataclass(frozen=True)
 class Rejected:
     """A record that could not be parsed or that a function failed on."""
@@ -44,7 +47,7 @@ class Block:
 
     data: "list[Record] | pa.Table"
     origins: Sequence[int]
-    locate: Callable[[int], Place]
+    locate: Locate
     bad: list[Rejected] = field(default_factory=list)
 
     def __len__(self) -> int:

@@ -9,12 +9,15 @@ from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.stream import Setting
 
 LARGE_CHUNK_BYTES = 2 << 20
-SMALL_INPUT_CHUNKS = 128
+SMALL_INPUT_CHUNKS = 256
 
 
 def chunk_size(total: int, largest: int = LARGE_CHUNK_BYTES) -> int:
-    """A small input is cut finely, so that a slow function uses every worker and a kill loses little."""
-    return max(1, min(total // SMALL_INPUT_CHUNKS, largest))
+    """A small input is cut finely, so that a slow function uses every worker and a kill loses little.
+
+    From eight times the largest size on, chunks grow faster than the input, since each has a fixed cost.
+    """
+    return min(max(1, -(-total // SMALL_INPUT_CHUNKS), (total - 8 * largest) // 64), largest)
 
 
 class Chunks(ABC):

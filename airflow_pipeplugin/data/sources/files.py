@@ -2,20 +2,25 @@
 
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Set
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.sources.file import File
+from airflow_pipeplugin.data.sources.joining import join
 from airflow_pipeplugin.data.sources.listing import check_unchanged, pack, unpack
 from airflow_pipeplugin.data.sources.paths import find_files
 from airflow_pipeplugin.data.stream import Setting
 
 # Opening a file costs about as much as reading this many bytes, which also bounds the files in a chunk.
 OPENING_COST = 4096
+PARALLEL_REQUESTS = 8
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +39,9 @@ class FileSource(Source):
         if taken:
             files = [file for file in files if file.identity() not in taken]
         size = self.chunk_bytes or chunk_size(sum(map(self.estimate, files)))
-        for file in files:
-            if self.estimate(file) > size:
-                file.layout = self.survey(file, size)
+        large = [file for file in files if self.estimate(file) > size]
+        for file, layout in zip(large, _for_each(large, lambda file: self.survey(file, size)), strict=True):
+            file.layout = layout
         return pack(files, size)
 
     def open(self, listing: bytes, setting: Setting, *, verify: bool, arrow: bool = False) -> Chunks:
@@ -77,7 +82,7 @@ class FileChunks(Chunks):
         self.first_pieces = list(accumulate(counts, initial=0))
 
     @abstractmethod
-    def read_whole(self, file: File) -> Iterator[Block]: ...
+    def read_whole(self, file: File) -> list[Block]: ...
 
     def count_pieces(self, file: File) -> int:
         raise NotImplementedError
@@ -108,13 +113,22 @@ class FileChunks(Chunks):
     def read(self, chunk: Chunk) -> Block:
         if chunk.part is not None:
             return self.read_part(self.files[chunk.files[0]], chunk.part)
-        return join([block for number in chunk.files for block in self.read_whole(self.files[number])])
+        files = self.files[chunk.files.start : chunk.files.stop]
+        return join([block for blocks in _for_each(files, self.read_whole) for block in blocks])
 
     def describe(self, chunk: Chunk) -> str:
         first, last = self.files[chunk.files[0]].path, self.files[chunk.files[-1]].path
         if chunk.part is not None:
             return f"{first}, {chunk.part}"
         return first if first == last else f"{first} to {last}"
+
+
+def _for_each(files: list[File], work: Callable[[File], T]) -> list[T]:
+    """Several at once on an object store, where most of the time goes into waiting."""
+    if len(files) < 2 or files[0].folder.local_path:
+        return list(map(work, files))
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        return list(pool.map(work, files))
 
 
 def _pack_small(source: FileSource, files: list[File], size: int) -> Iterator[range]:
@@ -129,39 +143,3 @@ def _pack_small(source: FileSource, files: list[File], size: int) -> Iterator[ra
         filled += cost
     if files:
         yield range(start, len(files))
-
-
-def join(blocks: Sequence[Block]) -> Block:
-    """One block of several, whose origins follow each other."""
-    if len(blocks) == 1:
-        return blocks[0]
-    places = _JoinedPlaces()
-    joined = Block(_join_data(blocks), origins := list[int](), places)
-    base = 0
-    for block in blocks:
-        places.bases.append(base)
-        places.locators.append(block.locate)
-        origins.extend(base + origin for origin in block.origins)
-        joined.bad.extend(replace(bad, origin=base + bad.origin) for bad in block.bad)
-        base += 1 + max([0, *block.origins[-1:], *(bad.origin for bad in block.bad[-1:])])
-    return joined
-
-
-def _join_data(blocks: Sequence[Block]) -> Any:
-    tables = [block.data for block in blocks if not isinstance(block.data, list)]
-    if tables and len(tables) == len(blocks) and all(table.schema == tables[0].schema for table in tables):
-        import pyarrow as pa
-
-        return pa.concat_tables(tables)
-    return [record for block in blocks for record in block.records()]
-
-
-class _JoinedPlaces:
-    def __init__(self) -> None:
-        self.bases: list[int] = []
-        self.locators: list[Any] = []
-
-    def __call__(self, origin: int) -> Place:
-        index = bisect_right(self.bases, origin) - 1
-        place: Place = self.locators[index](origin - self.bases[index])
-        return place

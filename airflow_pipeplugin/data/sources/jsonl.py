@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from airflow_pipeplugin.data.block import Block, Record
+from airflow_pipeplugin.data.block import Block, Locate, Record
 from airflow_pipeplugin.data.sources.decoding import bad_byte
-from airflow_pipeplugin.data.sources.textual import Locate, TextualSource, reject
+from airflow_pipeplugin.data.sources.textual import TextualSource, reject
 
 MAX_DEPTH = 256
 USUAL_DEPTH = 7

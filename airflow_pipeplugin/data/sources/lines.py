@@ -1,10 +1,8 @@
 """Lines in bytes. LF, CRLF and a lone CR end one, as in Python's text files; U+2028 and its kin do not."""
 
-from bisect import bisect_right, insort
 from io import BytesIO
 
-from airflow_pipeplugin.data.block import Place
-from airflow_pipeplugin.data.sources.file import READ_AHEAD, File
+from airflow_pipeplugin.data.block import Place, RecordError
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -31,20 +29,9 @@ def last_line(data: bytes | bytearray, start: int = 0, end: int | None = None) -
     return max(feed, data.rfind(b"\r", max(start, feed), min(end, len(data) - 1))) + 1
 
 
-class LineCounter:
-    """Numbers the lines of a file that is read in ranges. Only errors need that, so it counts when asked."""
-
-    def __init__(self, file: File) -> None:
-        self.file = file
-        self.known = [(0, 1)]  # offsets and their lines, so that many errors cost one pass
-
-    def locate(self, offset: int, lines_on: int) -> Place:
-        """The place that is `lines_on` lines after the one that begins at `offset`."""
-        position, line = self.known[bisect_right(self.known, offset, key=lambda mark: mark[0]) - 1]
-        while position < offset:
-            end = min(position + READ_AHEAD, offset)
-            data = self.file.read(position, end + 1)
-            line += count_lines(data) - count_lines(data[end - position :])  # a CRLF counts where its LF is
-            position = end
-            insort(self.known, (position, line))
-        return Place(self.file.path, line + lines_on)
+def too_long(place: Place, limit: int) -> RecordError:
+    size = f"{limit >> 20} MiB" if limit % (1 << 20) == 0 else f"{limit} bytes"
+    return RecordError(
+        f"{place}: the record is longer than the limit of {size}. "
+        "Look for missing line ends or an unclosed quote, or raise max_record_bytes="
+    )

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, RecordError
+from airflow_pipeplugin.data.block import Block, Place, RecordError
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File, Window
 from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
-from airflow_pipeplugin.data.sources.textual import lines_from
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -87,11 +86,11 @@ class ParquetChunks(FileChunks):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "reader": None}
 
-    def read_whole(self, file: File) -> Iterator[Block]:
-        if file.size:
-            with _blaming(file):
-                table = _Reader(file, self.columns).parquet.read(self.columns, use_threads=False)
-            yield Block(table, range(len(table)), partial(lines_from, file.path, 1))
+    def read_whole(self, file: File) -> list[Block]:
+        if not file.size:
+            return []
+        with _blaming(file):
+            return [_block(_Reader(file, self.columns).parquet.read(self.columns, use_threads=False), file, 0)]
 
     def count_pieces(self, file: File) -> int:
         return len(self.pieces[file.path])
@@ -103,8 +102,11 @@ class ParquetChunks(FileChunks):
         with _blaming(file):
             if self.reader is None or self.reader.window.file is not file:
                 self.reader = _Reader(file, self.columns)
-            table = self.reader.read(part)
-        return Block(table, range(len(table)), partial(lines_from, file.path, part.skipped + part.start + 1))
+            return _block(self.reader.read(part), file, part.skipped + part.start)
+
+
+def _block(table: "pa.Table", file: File, rows_before: int) -> Block:
+    return Block(table, range(rows_before + 1, rows_before + 1 + len(table)), partial(Place, file.path))
 
 
 class _Reader:

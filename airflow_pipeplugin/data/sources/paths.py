@@ -110,7 +110,9 @@ def _folder(folder: Storage, suffixes: Sequence[str]) -> list[Group]:
     datasets = {
         root: parts
         for root in roots
-        if _is_data(root) and (parts := _published(folder / root[1:] if root else folder)) is not None
+        if _is_data(root)
+        and (parts := _published(folder / root[1:] if root else folder)) is not None
+        and all(_has_suffix(part.name, suffixes) for part in parts)
     }
     inside = tuple(f"{root}/" for root in datasets)
     loose = [info for info in found if _is_data(info.name) and not f"/{info.name}".startswith(inside)]
@@ -122,11 +124,14 @@ def _is_data(name: str) -> bool:
     return not any(part.startswith(".") or part in NOT_DATA for part in name.split("/"))
 
 
+def _has_suffix(name: str, suffixes: Sequence[str]) -> bool:
+    return not suffixes or any(suffix in suffixes for suffix in name.rpartition("/")[2].lower().split(".")[1:])
+
+
 def _of_format(folder: Storage, found: list[FileInfo], suffixes: Sequence[str], fall_back: bool) -> list[FileInfo]:
     """A README beside the data is not data. Where no name shows the format, as with part-00000, all files count."""
-    wanted = set(suffixes)
-    fitting = [info for info in found if not wanted.isdisjoint(info.name.rpartition("/")[2].lower().split(".")[1:])]
-    if not suffixes or (fall_back and not fitting):
+    fitting = [info for info in found if _has_suffix(info.name, suffixes)]
+    if fall_back and not fitting:
         return found
     if others := sorted(set(found) - set(fitting)):
         log.warning(

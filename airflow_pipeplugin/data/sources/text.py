@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from airflow_pipeplugin.data.block import Block, Record, Rejected
+from airflow_pipeplugin.data.block import Block, Locate, Record, Rejected
 from airflow_pipeplugin.data.sources.decoding import bad_byte
-from airflow_pipeplugin.data.sources.textual import Locate, TextualSource, reject
+from airflow_pipeplugin.data.sources.textual import TextualSource, reject
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,26 +2,27 @@
 
 import codecs
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Place, RecordError, Rejected
-from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES, Chunks
+from airflow_pipeplugin.data.block import Block, Locate, Place, Rejected
+from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES, Chunks, chunk_size
 from airflow_pipeplugin.data.sources.decoding import compression, is_utf8, open_as_utf8, text_start
 from airflow_pipeplugin.data.sources.file import READ_AHEAD, File
 from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
-from airflow_pipeplugin.data.sources.lines import LineCounter, count_lines, last_line, next_line, split_lines
+from airflow_pipeplugin.data.sources.lines import count_lines, last_line, split_lines, too_long
+from airflow_pipeplugin.data.sources.ranges import ByteRange, RangeReader
 
 MAX_RECORD_BYTES = 256 << 20
 HEAD_BYTES = 1 << 20  # a header is judged on this much, whatever the size of a chunk
-OVERLAP = 64 << 10  # read with each range, so that one request nearly always holds the end of its last line
 USUAL_COMPRESSION = 4
-STREAMED = "streamed"  # the layout of a file that can only be read from its start
 
-Locate = Callable[[int], Place]
+# A large file's layout is one of these, or its header and spans.
+STREAMED = "streamed"  # it can only be read from its start
+BLIND = "blind"  # it is cut at fixed offsets, and each worker finds its own lines
 
 
 class Segment(NamedTuple):
@@ -36,12 +37,15 @@ class Segment(NamedTuple):
         return f"from line {self.line}"
 
 
-class ByteRange(NamedTuple):
+class Span(NamedTuple):
+    """Where whole records lie in a plain file."""
+
     start: int
     end: int
+    line: int
 
     def __str__(self) -> str:
-        return f"bytes {self.start} to {self.end}"
+        return f"from line {self.line}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +74,13 @@ class TextualSource(FileSource):
         """What the start of a file says about its records, and where they begin."""
         return None, 0
 
+    def load_header(self, stored: Any) -> Any:
+        """The header, from the plain lists that a listing keeps of it."""
+
+    def cuts_blindly(self, size: int) -> bool:
+        """Whether to cut at fixed offsets. Small ranges would often hold no start of a line, and leave workers idle."""
+        return self.chunk_bytes is not None or size >= LARGE_CHUNK_BYTES // 8
+
     def last_border(self, data: bytearray, header: Any) -> int:
         """Where the last record that is known to be whole ends, or 0."""
         return last_line(data)
@@ -78,7 +89,14 @@ class TextualSource(FileSource):
         return file.size * USUAL_COMPRESSION if compression(file) else file.size
 
     def survey(self, file: File, size: int) -> Any:
-        return STREAMED if compression(file) or not is_utf8(self.encoding) else "ranges"
+        if compression(file) or not is_utf8(self.encoding):
+            return STREAMED
+        if self.cuts_blindly(size):
+            return BLIND
+        spans = []
+        for segment in self.segments(file, size):
+            spans.append(Span(segment.offset, segment.offset + len(segment.data), segment.line))
+        return segment.header, spans
 
     def chunks(self, files: list[File], size: int, arrow: bool) -> Chunks:
         return TextualChunks(self, files, size, arrow)
@@ -105,9 +123,9 @@ class TextualSource(FileSource):
                     yield Segment(data, offset, line, header)
                     offset, line = offset + border, line + count_lines(data)
                     # The size was only a guess for a compressed file, so it grows with what has come out.
-                    wanted = size = self.chunk_bytes or max(size, min(offset // 128, LARGE_CHUNK_BYTES))
+                    wanted = size = self.chunk_bytes or max(size, chunk_size(offset))
                 elif wanted > self.max_record_bytes + 1:
-                    raise self.too_long(Place(file.path, line))
+                    raise too_long(Place(file.path, line), self.max_record_bytes)
                 else:
                     wanted = min(2 * wanted, self.max_record_bytes + 2)
 
@@ -116,24 +134,12 @@ class TextualSource(FileSource):
         if len(data) > self.max_record_bytes:
             for number, line in enumerate(lines):
                 if len(line.rstrip(b"\r\n")) > self.max_record_bytes:
-                    raise self.too_long(locate(number))
+                    raise too_long(locate(number), self.max_record_bytes)
         return lines
-
-    def too_long(self, place: Place) -> RecordError:
-        limit = self.max_record_bytes
-        size = f"{limit >> 20} MiB" if limit % (1 << 20) == 0 else f"{limit} bytes"
-        return RecordError(
-            f"{place}: the record is longer than the limit of {size}. "
-            "Look for missing line ends or an unclosed quote, or raise max_record_bytes="
-        )
 
 
 def reject(locate: Locate, origin: int, cause: str, record: bytes) -> Rejected:
     return Rejected(*locate(origin), cause, record.rstrip(b"\r\n").decode(errors="backslashreplace"), origin)
-
-
-def lines_from(path: str, first: int, lines_on: int) -> Place:
-    return Place(path, first + lines_on)
 
 
 class TextualChunks(FileChunks):
@@ -141,57 +147,36 @@ class TextualChunks(FileChunks):
         self.source = source
         self.parse = source.parse_table if arrow else source.parse
         self.seekable = all(file.layout != STREAMED for file in files)
-        self.counters: dict[str, LineCounter] = {}
+        self.ranges = {f.path: RangeReader(f, source.max_record_bytes) for f in files if f.layout == BLIND}
         super().__init__(source, files, size)
 
-    def read_whole(self, file: File) -> Iterator[Block]:
-        return (self.read_part(file, segment) for segment in self.source.segments(file, LARGE_CHUNK_BYTES))
+    def read_whole(self, file: File) -> list[Block]:
+        return [self.read_part(file, segment) for segment in self.source.segments(file, LARGE_CHUNK_BYTES)]
 
     def count_pieces(self, file: File) -> int:
-        return 1 if file.layout == STREAMED else self.count_ranges(file)
-
-    def parts(self, file: File, piece: int, start: int) -> Iterator[Any]:
         if file.layout == STREAMED:
-            return islice(self.source.segments(file, self.size), start, None)
-        return iter([self.range(file, piece)][start:])
+            return 1
+        return -(-file.size // self.size) if file.layout == BLIND else len(file.layout[1])
 
-    def read_part(self, file: File, part: Any) -> Block:
+    def parts(self, file: File, piece: int, start: int) -> Iterator[Segment | ByteRange | Span]:
+        parts: Iterable[Segment | ByteRange | Span]
+        if file.layout == STREAMED:
+            parts = self.source.segments(file, self.size)
+        elif file.layout == BLIND:
+            parts = [ByteRange(piece * self.size, min((piece + 1) * self.size, file.size))]
+        else:
+            parts = [Span(*file.layout[1][piece])]
+        return islice(parts, start, None)
+
+    def read_part(self, file: File, part: Segment | ByteRange | Span) -> Block:
+        if isinstance(part, ByteRange):
+            data, locate = self.ranges[file.path].read(part)
+            return self.parse(data, None, locate)
+        locate = partial(_place, file.path, part.line)
         if isinstance(part, Segment):
-            return self.parse(part.data, part.header, partial(lines_from, file.path, part.line))
-        return self.read_range(file, part)
+            return self.parse(part.data, part.header, locate)
+        return self.parse(file.read(part.start, part.end), self.source.load_header(file.layout[0]), locate)
 
-    def count_ranges(self, file: File) -> int:
-        return -(-file.size // self.size)
 
-    def range(self, file: File, piece: int) -> Any:
-        return ByteRange(piece * self.size, min((piece + 1) * self.size, file.size))
-
-    def read_range(self, file: File, part: Any) -> Block:
-        """The lines that begin in a range of bytes."""
-        counter = self.counters.setdefault(file.path, LineCounter(file))
-        base = max(part.start - 1, 0)
-        data = file.read(base, part.end + OVERLAP)
-        first = next_line(data, 0) if part.start else text_start(data, file)
-        if part.start and not 0 < first < part.end - base:
-            return Block([], [], partial(counter.locate, 0))
-        locate = partial(counter.locate, base + first)
-        if last := next_line(data, part.end - 1 - base):
-            return self.parse(data[first:last], None, locate)
-        end = self._end_of_line(file, base + len(data) - 1, part.end + self.source.max_record_bytes)
-        if end is None:
-            raise self.source.too_long(locate(count_lines(data[first:])))
-        whole = data[first:] if end == base + len(data) else file.read(base + first, end)
-        return self.parse(whole, None, locate)
-
-    @staticmethod
-    def _end_of_line(file: File, position: int, limit: int) -> int | None:
-        """Search on without keeping what was read, so that a line past the limit is refused in little memory."""
-        step = OVERLAP
-        while position + 1 < file.size:
-            if position > limit:
-                return None
-            data = file.read(position, position + step)
-            if found := next_line(data, 0):
-                return position + found
-            position, step = position + len(data) - 1, min(2 * step, READ_AHEAD)
-        return file.size
+def _place(path: str, first: int, lines_on: int) -> Place:
+    return Place(path, first + lines_on)

@@ -1,14 +1,13 @@
 """A record for each file."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from airflow_pipeplugin.data.block import Block, RecordError
+from airflow_pipeplugin.data.block import Block, Place, RecordError
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File
 from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
-from airflow_pipeplugin.data.sources.textual import MAX_RECORD_BYTES, lines_from
+from airflow_pipeplugin.data.sources.textual import MAX_RECORD_BYTES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,5 +27,6 @@ class WholeFiles(FileSource):
 
 
 class WholeFileChunks(FileChunks):
-    def read_whole(self, file: File) -> Iterator[Block]:
-        yield Block([{"path": file.path, "data": file.read(0, file.size)}], [0], partial(lines_from, file.path, 1))
+    def read_whole(self, file: File) -> list[Block]:
+        record = {"path": file.path, "data": file.read(0, file.size)}
+        return [Block([record], [1], partial(Place, file.path))]

@@ -37,7 +37,13 @@ def read_all(source, listing, verify):
 
 @pytest.mark.parametrize("reader", [read_jsonl, read_csv, read_text])
 def test_a_small_file_is_cut_finely_enough_for_a_slow_function(tmp_path, reader):
-    assert max(map(len, blocks(reader(write(tmp_path / "a", LINE * 2000))))) <= 16
+    assert max(map(len, blocks(reader(write(tmp_path / "a", LINE * 2000))))) <= 8
+
+
+@pytest.mark.parametrize("reader", [read_jsonl, read_csv, read_text])
+def test_a_few_long_records_leave_no_chunk_empty(tmp_path, reader):
+    sizes = list(map(len, blocks(reader(write(tmp_path / "a", f'{{"n": "{"x" * 5000}"}}\n' * 20)))))
+    assert set(sizes) == {1}
 
 
 def test_a_large_file_has_chunks_of_megabytes(tmp_path):
@@ -50,7 +56,7 @@ def test_small_files_are_packed(tmp_path):
     for number in range(3000):
         write(tmp_path / f"{number:04}.txt", f"{number}\n")
     read = blocks(read_text(tmp_path))
-    assert len(read) < 300
+    assert len(read) < 600
     assert [record["text"] for block in read for record in block.records()] == list(map(str, range(3000)))
     assert len(read_text(tmp_path).source.freeze(Setting())) < 3000 * 20
 

@@ -32,7 +32,7 @@ def test_other_items_are_never_mixed_with_old_progress(make):
 
 
 def test_a_small_list_is_cut_finely_enough_for_a_slow_function():
-    assert max(map(len, blocks(from_items([{}] * 2000)))) <= 16
+    assert max(map(len, blocks(from_items([{}] * 2000)))) <= 8
 
 
 def test_one_dict_is_not_a_list_of_records():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from airflow_pipeplugin import read_text
 from airflow_pipeplugin.data.block import RecordError
-from airflow_pipeplugin.data.sources import lines, textual
+from airflow_pipeplugin.data.sources import ranges
 from tests.data.sources.helpers import CHUNK_SIZES, outcome, records, write
 
 
@@ -22,8 +22,8 @@ def test_every_line_is_read_once_wherever_chunk_borders_fall(tmp_path_factory, t
     path = write(tmp_path_factory.getbasetemp() / "lines.txt", text.encode(stored))
     expected = {n: {"text": line.removesuffix("\n")} for n, line in enumerate(io.StringIO(text, newline=None), 1)}
     with pytest.MonkeyPatch.context() as patch:  # so that borders of reads fall everywhere too
-        patch.setattr(textual, "OVERLAP", 4)
-        patch.setattr(lines, "READ_AHEAD", 3)
+        patch.setattr(ranges, "OVERLAP", 4)
+        patch.setattr(ranges, "READ_AHEAD", 3)
         assert outcome(read_text(path, chunk_bytes=size, encoding=encoding)) == (expected, {})
 
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import dropwhile
-from typing import Any, NamedTuple
+from typing import Any
 
-from airflow_pipeplugin.data.block import Block, Place, Record, RecordError, Rejected
-from airflow_pipeplugin.data.sources.base import Chunks
+from airflow_pipeplugin.data.block import Block, Locate, Place, Record, RecordError, Rejected
 from airflow_pipeplugin.data.sources.csv.borders import last_border
 from airflow_pipeplugin.data.sources.csv.dialect import Dialect, UnclearHeaderError, find_dialect, is_blank
 from airflow_pipeplugin.data.sources.csv.header import REMEDY, Header, check_not_a_title, column_names, fits
@@ -15,14 +14,10 @@ from airflow_pipeplugin.data.sources.csv.rows import convert, read_rows
 from airflow_pipeplugin.data.sources.csv.tables import plain_table
 from airflow_pipeplugin.data.sources.decoding import bad_byte
 from airflow_pipeplugin.data.sources.file import File
-from airflow_pipeplugin.data.sources.lines import last_line, split_lines
+from airflow_pipeplugin.data.sources.lines import last_line, split_lines, too_long
 from airflow_pipeplugin.data.sources.textual import (
     HEAD_BYTES,
-    STREAMED,
-    Locate,
-    TextualChunks,
     TextualSource,
-    lines_from,
     reject,
 )
 
@@ -93,17 +88,13 @@ class Csv(TextualSource):
     def last_border(self, data: bytearray, header: Header) -> int:
         return last_border(data, header.dialect)
 
-    def survey(self, file: File, size: int) -> Any:
-        """Whether a line end lies inside quotes depends on all that comes before, so one quick pass finds out."""
-        if super().survey(file, size) == STREAMED:
-            return STREAMED
-        spans = []
-        for segment in self.segments(file, size):
-            spans.append(Span(segment.offset, segment.offset + len(segment.data), segment.line))
-        return segment.header, spans
+    def cuts_blindly(self, size: int) -> bool:
+        """Whether a line end lies inside quotes depends on all that comes before it."""
+        return False
 
-    def chunks(self, files: list[File], size: int, arrow: bool) -> Chunks:
-        return CsvChunks(self, files, size, arrow)
+    def load_header(self, stored: Any) -> Header:
+        names, dialect = stored
+        return Header(names, Dialect(*dialect))
 
     def parse_table(self, data: bytes, header: Header, locate: Locate) -> Block:
         as_records = partial(self.parse, data, header, locate)
@@ -123,7 +114,7 @@ class Csv(TextualSource):
         bad: list[Rejected] = []
         for first, end, row in read_rows(lines, header.dialect):
             if suspect and len(text := b"".join(raw[first:end]).rstrip(b"\r\n")) > self.max_record_bytes:
-                raise self.too_long(locate(first))
+                raise too_long(locate(first), self.max_record_bytes)
             try:
                 if suspect:
                     text.decode()
@@ -161,25 +152,3 @@ class _PlacesOfRows:
     def __call__(self, row: int) -> Place:
         self.block = self.block or self.parse()
         return self.block.place(row)
-
-
-class Span(NamedTuple):
-    start: int
-    end: int
-    line: int
-
-    def __str__(self) -> str:
-        return f"from line {self.line}"
-
-
-class CsvChunks(TextualChunks):
-    def count_ranges(self, file: File) -> int:
-        return len(file.layout[1])
-
-    def range(self, file: File, piece: int) -> Span:
-        return Span(*file.layout[1][piece])
-
-    def read_range(self, file: File, part: Span) -> Block:
-        locate = partial(lines_from, file.path, part.line)
-        names, dialect = file.layout[0]
-        return self.parse(file.read(part.start, part.end), Header(names, Dialect(*dialect)), locate)
