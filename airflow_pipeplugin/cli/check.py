@@ -4,9 +4,11 @@ import argparse
 import json
 import linecache
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+
+from pathspec import GitIgnoreSpec
 
 from airflow_pipeplugin.cli.loading import import_file, isolated_imports
 from airflow_pipeplugin.cli.main import UsageError
@@ -45,9 +47,7 @@ def _check(paths: Sequence[Path]) -> tuple[list[Finding], int]:
                 findings += analyze(job)
                 jobs.add((job.name, job.location.file, job.location.line))  # two files may import one job
     if not jobs and not findings:
-        problem = (
-            f"no job is built in {', '.join(map(str, paths))}; check the path, and that the file calls its factory"
-        )
+        problem = f"no job is built in {', '.join(map(str, paths))}; if a function builds it, call that function"
         findings.append(Finding("no-job", "error", problem, str(paths[0]), 1))
     return [replace(finding, file=_shortest(finding.file)) for finding in dict.fromkeys(findings)], len(jobs)
 
@@ -57,13 +57,23 @@ def _python_files(path: Path) -> Iterator[Path]:
         raise UsageError(f"{path} does not exist")
     if not path.is_dir():
         yield path
-    for folder, folders, names in os.walk(path):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and not _is_venv(Path(folder, name)))
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py") and not name.startswith("."))
+    else:
+        yield from _files_under(path, {})
 
 
-def _is_venv(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists()
+def _files_under(folder: Path, ignores: Mapping[Path, GitIgnoreSpec]) -> Iterator[Path]:
+    """Not what is hidden, in a virtual environment, or named in an `.airflowignore`."""
+    if (listing := folder / ".airflowignore").is_file():
+        ignores = {**ignores, folder: GitIgnoreSpec.from_lines(listing.read_text().splitlines())}
+    for entry in sorted(folder.iterdir()):
+        slash = "/" if entry.is_dir() else ""
+        is_ignored = any(spec.match_file(f"{entry.relative_to(top)}{slash}") for top, spec in ignores.items())
+        if is_ignored or entry.name.startswith("."):
+            continue
+        if entry.is_dir() and not (entry / "pyvenv.cfg").exists() and entry.resolve() not in entry.absolute().parents:
+            yield from _files_under(entry, ignores)
+        elif entry.suffix == ".py" and entry.is_file():
+            yield entry
 
 
 def _shortest(file: str) -> str:

@@ -67,7 +67,8 @@ def bind(
     except ValueError:  # many built-in functions have none
         signature = _ANYTHING
     if outputs is None:
-        outputs = [] if name == "<lambda>" or signature.return_annotation in (None, "None", type(None)) else [name]
+        returns_nothing = signature.return_annotation in (None, "None", type(None)) and not inspect.isclass(function)
+        outputs = [] if returns_nothing or name == "<lambda>" else [name]
     call = Call(function, constants, as_names(outputs))
     _fill(call, signature, inputs)
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):

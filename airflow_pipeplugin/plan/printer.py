@@ -1,6 +1,6 @@
 """A plan as text. It needs only the message, so a stored plan prints without the user's code."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, takewhile
 from typing import Literal, TypeVar
@@ -52,7 +52,7 @@ class _Printer(Walker):
         with self.block(self.heading("Job", settings) + ("" if self.compact else " as job")):
             super().on_plan(plan)
 
-    def on_group(self, name: str, tasks: Iterable[pb.Task]) -> None:
+    def on_group(self, name: str, tasks: Sequence[pb.Task]) -> None:
         with self.block(name if self.compact else f"job.{name}"):
             super().on_group(name, tasks)
 

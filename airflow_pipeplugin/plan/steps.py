@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -48,13 +49,14 @@ class Op(Step):
         self, fn: Callable[..., Any], /, inputs: Inputs | None = None, outputs: Names | None = None, **constants: Any
     ) -> None:
         call = bind(fn, inputs, outputs, constants, name_of(fn))
+        leading = fn.args if isinstance(fn, functools.partial) else ()
         shown = {name: value for name, value in {**preset(fn), **constants}.items() if not isinstance(value, Blob)}
         super().__init__(
             pb.Step.OP,
             function=name_of(fn),
             reads=[pb.Read(name=need.name, optional=need.optional, history=need.history) for need in call.needs()],
             writes=call.outputs,
-            constants=[constant(value, name) for name, value in shown.items()],
+            constants=[*map(constant, leading), *(constant(value, name) for name, value in shown.items())],
             problems=call.problems + output_problems(call.outputs),
         )
         self.calls = [call]

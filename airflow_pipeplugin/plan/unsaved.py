@@ -49,11 +49,10 @@ class _Scope:
         self.outer = {name for n in self.nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
         self.saves = [n for n in self.nodes if isinstance(n, ast.Call) and _is_context_call(n, _SAVING)]
         self.feeds: set[str] = set()
-        for node in self.nodes:
-            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and self._is_feed(node.value):
-                self.feeds |= {target.id for target, value in self.bindings if value is node.value}
-            elif isinstance(node, ast.withitem) and self._is_feed(node.context_expr):
-                self.feeds |= names_in(node.optional_vars)
+        iterated = [node.iter for node in self.nodes if isinstance(node, ast.For)]
+        for target, value in self.bindings:
+            if value not in iterated and self._is_feed(value):
+                self.feeds.add(target.id)
         self.handed_over = self._handed_over()
         self.restored = self._derived_from(set())  # the namespaces, and what is taken from them
         self.saved = self._derived_from(self.handed_over)
@@ -145,7 +144,8 @@ class _Scope:
                 for target, value in bindings_in(ast.Module([node], [])):
                     name = target.id
                     builds = _builds_on(value, name) or (_is_compared(name, loop) and self._outlives(name, loop))
-                    yield name, builds and not self._is_written_back(name, loop)
+                    may_be_same = isinstance(value, ast.Call) and self._is_restored_in_place(name)
+                    yield name, builds and not may_be_same and not self._is_written_back(name, loop)
 
     def _is_unsaved(self, name: str) -> bool:
         return name not in self.saved and name != CONTEXT
@@ -164,9 +164,12 @@ class _Scope:
             for value in self._values(name)
         )
 
+    def _is_restored_in_place(self, name: str) -> bool:
+        return name in self.handed_over and not self._is_number(name)
+
     def _is_written_back(self, name: str, loop: Loop) -> bool:
         """As in `total = state.total`, and in the loop `state.total = total`."""
-        starts_restored = any(
+        starts_restored = self._is_restored_in_place(name) or any(
             target.id == name and target.lineno < loop.lineno and names_in(value) & self.restored
             for target, value in self.bindings
         )
@@ -204,5 +207,13 @@ def _is_renewed(name: str, loop: Loop) -> bool:
     bindings = list(bindings_in(ast.Module([loop], [])))
     first_use = min(node.lineno for node in inside(loop) if isinstance(node, ast.Name) and node.id == name)
     is_rebound = any(t.id == name and t.lineno <= first_use and name not in names_in(v) for t, v in bindings)
-    statements = (node.value for node in loop.body if isinstance(node, ast.Expr))
-    return is_rebound or any(called(call) == "clear" and name in names_in(call) for call in statements)
+    return is_rebound or any(_overwritten(statement) == name for statement in loop.body)
+
+
+def _overwritten(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "clear" | "fill" | "zero_"))):
+            return name
+        case ast.Assign([ast.Subscript(ast.Name(name), ast.Slice(None, None))], value) if name not in names_in(value):
+            return name
+    return None

@@ -1,6 +1,6 @@
 """The one way through a plan, shared by the analyzer and the printer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import GROUPS, STOP
@@ -18,7 +18,7 @@ class Walker:
         for group in GROUPS:
             self.on_group(group, tasks_of(plan, group))
 
-    def on_group(self, name: str, tasks: Iterable[pb.Task]) -> None:
+    def on_group(self, name: str, tasks: Sequence[pb.Task]) -> None:
         for task in tasks:
             if task.group == STOP:
                 self.on_stop(task)
