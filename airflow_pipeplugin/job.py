@@ -3,108 +3,31 @@
 import datetime
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, overload
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.analyzer import analyze_job, analyze_steps
-from airflow_pipeplugin.plan.calls import CONTEXT, Inputs, Names, as_names, bind
+from airflow_pipeplugin.plan.calls import CONTEXT, Names, as_names
 from airflow_pipeplugin.plan.constants import constant, name_of, redact
 from airflow_pipeplugin.plan.findings import Finding, InvalidJobError, here
+from airflow_pipeplugin.plan.groups import Function, Group, Task, task_of
 from airflow_pipeplugin.plan.linker import link
 from airflow_pipeplugin.plan.model import GROUPS, STOP, CompiledJob, Node
 from airflow_pipeplugin.plan.printer import Style, print_group, print_plan, print_step, print_task
-from airflow_pipeplugin.plan.steps import Op, Step, as_seconds, whole_number
-from airflow_pipeplugin.plan.tasks import Declaration, declare
+from airflow_pipeplugin.plan.steps import Step, as_seconds, whole_number
 from airflow_pipeplugin.plan.walk import tasks_of
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG
 
-    from airflow_pipeplugin.data.pipe import Pipe
     from airflow_pipeplugin.runtime.run import Run
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Workspace = str | os.PathLike[str]
 
-# A decorated function stays as it is, so its task is looked up by the function's id. The task keeps it alive.
-_tasks_of_functions: WeakValueDictionary[int, "Task"] = WeakValueDictionary()
 _inspected: ContextVar[dict["Job", None] | None] = ContextVar("inspected", default=None)
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """A declared task, for `after=`, `analyze` and `to_string`."""
-
-    job: "Job"
-    declaration: Declaration
-
-    @property
-    def id(self) -> str:
-        return self.declaration.message.id
-
-
-class Group:
-    """One of a job's four groups of tasks."""
-
-    def __init__(self, job: "Job", name: str) -> None:
-        self.job, self.name = job, name
-        self.tasks: list[Task] = []
-
-    @overload
-    def task(self, function: Function, /, **options: Any) -> Function: ...
-    @overload
-    def task(self, /, **options: Any) -> Callable[[Function], Function]: ...
-    def task(self, function: Function | None = None, /, **options: Any) -> Function | Callable[[Function], Function]:
-        """Declare a function as a task, and return it as it is.
-
-        Its parameters name the blobs that it reads, and its one output is named after the task. It takes `name`,
-        `inputs` (as for an `Op`) and the options of `add`.
-        """
-        if function is None:
-            return lambda function: self.task(function, **options)
-        _tasks_of_functions[id(function)] = self._add_function(function, **options)
-        return function
-
-    def add(self, name: str, pipe_or_step: "Pipe | Step", *, after: Any = (), **options: Any) -> Task:
-        """Declare a pipe that ends in a sink, or a tree of steps, as a task.
-
-        | option | meaning |
-        |---|---|
-        | `outputs` | The blobs that other tasks can read. By default the one called `name`, if the task writes it. |
-        | `after` | Tasks to wait for: names, decorated functions, or what `add` returned. |
-        | `workers`, `shards` | For a pipe: processes in each task, and Airflow tasks. |
-        | `node` | One of the job's `nodes`. |
-        | `version` | A label that stands in for the task's code in deciding whether saved progress still fits. |
-        | `always` | For an exit task: also run after a failure. |
-
-        Other options, such as `retries`, go to the Airflow operator.
-        """
-        if not isinstance(pipe_or_step, Step) and not hasattr(pipe_or_step, "sink"):
-            kind = type(pipe_or_step).__name__
-            raise TypeError(f"`add` takes a name and a pipe or a step, not {kind}; a function goes to `group.task`")
-        others = after if isinstance(after, Iterable) and not isinstance(after, str) else [after] if after else []
-        names = [other if isinstance(other, str) else _task_of(other).id for other in others]
-        self.tasks.append(Task(self.job, declare(self.name, name, pipe_or_step, after=names, **options)))
-        return self.tasks[-1]
-
-    def _add_function(
-        self,
-        function: Callable[..., Any],
-        *,
-        name: str | None = None,
-        inputs: Inputs | None = None,
-        outputs: Names | None = None,
-        **options: Any,
-    ) -> Task:
-        if name is not None and outputs is None:
-            outputs = bind(function, inputs, None, {}, name).outputs
-        op = Op(function, inputs, outputs)
-        return self.add(name_of(function) if name is None else name, op, outputs=op.calls[0].outputs, **options)
 
 
 class Job:
@@ -129,7 +52,7 @@ class Job:
     ) -> None:
         self.name, self.seed, self.allow_pickle = name, seed, allow_pickle
         self.max_epochs = _epochs(max_epochs)
-        self.params = checked_params(params or {})
+        self.params = _checked_params(params or {})
         self.workspace = None if workspace is None else os.fspath(workspace)
         self.nodes = dict(nodes or {})
         self.external = as_names(external)
@@ -209,7 +132,7 @@ class Job:
             self._compile_valid(),
             workspace=workspace,
             run_id=run_id,
-            params=None if params is None else checked_params(params),
+            params=None if params is None else _checked_params(params),
             inputs=inputs,
             max_epochs=_epochs(max_epochs),
             logical_date=logical_date,
@@ -238,7 +161,7 @@ def analyze(obj: Job | Group | Task | Step | Callable[..., Any]) -> list[Finding
         return analyze_steps(obj.message, obj.calls)
     if isinstance(obj, Job):
         return analyze_job(obj.compile())
-    part = obj if isinstance(obj, Group) else _task_of(obj)
+    part = obj if isinstance(obj, Group) else task_of(obj)
     compiled = part.job.compile()
     ids = {task.id for task in tasks_of(compiled.plan, part.name)} if isinstance(part, Group) else {part.id}
     return [finding for finding in analyze_job(compiled) if finding.task in ids]
@@ -254,7 +177,7 @@ def to_string(
         return print_plan(obj.compile().plan, style, factor_prefixes)
     if isinstance(obj, Group):
         return print_group(obj.job.compile().plan, obj.name, style, factor_prefixes)
-    return print_task(_task_of(obj).declaration.message, style, factor_prefixes)
+    return print_task(task_of(obj).declaration.message, style, factor_prefixes)
 
 
 @contextmanager
@@ -268,7 +191,7 @@ def inspecting() -> Iterator[dict[Job, None]]:
         _inspected.reset(token)
 
 
-def checked_params(params: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_params(params: Mapping[str, Any]) -> dict[str, Any]:
     """Params as they come back from Airflow, so that a local run sees the same values."""
     checked = {}
     for name, value in params.items():
@@ -279,13 +202,6 @@ def checked_params(params: Mapping[str, Any]) -> dict[str, Any]:
         except (TypeError, ValueError) as error:
             raise type(error)(f"param {name!r} must be a JSON value ({error}); have a task write it instead") from None
     return checked
-
-
-def _task_of(obj: object) -> Task:
-    task = obj if isinstance(obj, Task) else _tasks_of_functions.get(id(obj))
-    if task is None:
-        raise TypeError(f"expected a job, a group, a task or a step, not {type(obj).__name__}")
-    return task
 
 
 def _epochs(max_epochs: int | None) -> int | None:

@@ -37,19 +37,21 @@ def main(args: argparse.Namespace) -> int:
 def _check(paths: Sequence[Path]) -> tuple[list[Finding], int]:
     """The findings, and the number of jobs."""
     findings: list[Finding] = []
-    jobs = set()
+    jobs: dict[tuple[str, str, int], set[Finding]] = {}
     files = {file.absolute(): path if path.is_dir() else path.parent for path in paths for file in _python_files(path)}
     for file, root in files.items():
         with isolated_imports(root):
             found, failure = import_file(file)
             findings += [failure] if failure else []
             for job in found:
-                findings += analyze(job)
-                jobs.add((job.name, job.location.file, job.location.line))  # two files may import one job
+                known = jobs.setdefault((job.name, job.location.file, job.location.line), set())
+                fresh = [finding for finding in analyze(job) if finding not in known]  # two files may import one job
+                known.update(fresh)
+                findings += fresh
     if not jobs and not findings:
         problem = f"no job is built in {', '.join(map(str, paths))}; if a function builds it, call that function"
         findings.append(Finding("no-job", "error", problem, str(paths[0]), 1))
-    return [replace(finding, file=_shortest(finding.file)) for finding in dict.fromkeys(findings)], len(jobs)
+    return [replace(finding, file=_shortest(finding.file)) for finding in findings], len(jobs)
 
 
 def _python_files(path: Path) -> Iterator[Path]:

@@ -17,7 +17,7 @@ SHOWN = 64
 _HIDDEN = "'***'"
 _MANY = 1000  # containers above this length are worth measuring in C
 _PLAIN = (type(None), bool, float, complex, range, datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
-_BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
+_BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
 _ARRAY_LIBRARIES = {"numpy", "pyarrow", "torch"}
 _SECRET_NAME = re.compile(r"passw(or)?d|secret|credential|authorization|(api|access|auth|hf)[-_]?(key|token)", re.I)
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
@@ -107,9 +107,9 @@ def _render_container(value: Any, container: type, parents: tuple[int, ...]) -> 
         items = [_render(item, parents) for item in value]
     if container in (set, frozenset):
         items.sort()
-    opening, closing = _BRACKETS[container][0], _BRACKETS[container][1]
+    brackets = _BRACKETS[container]
     comma = "," if container is tuple and len(items) == 1 else ""
-    return f"{opening}{', '.join(text for text, _ in items)}{comma}{closing}", sum(size for _, size in items)
+    return f"{brackets[0]}{', '.join(text for text, _ in items)}{comma}{brackets[1]}", sum(size for _, size in items)
 
 
 def _render_entry(key: Any, value: Any, parents: tuple[int, ...]) -> tuple[str, int]:

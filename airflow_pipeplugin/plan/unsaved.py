@@ -114,7 +114,7 @@ class _Scope:
         return names
 
     def _loop_faults(self, loop: Loop) -> Iterator[tuple[int, str]]:
-        reported = set()
+        reported: set[str] = set()
         for node in (node for node in inside(loop) if isinstance(node, ast.stmt | ast.Call)):
             for name, is_lost in self._changes(node, loop):
                 if is_lost and name not in reported | self.outer and not _is_renewed(name, loop):

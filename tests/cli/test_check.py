@@ -10,7 +10,7 @@ import yaml
 from airflow_pipeplugin.cli.main import main
 
 ROOT = Path(__file__).parents[2]
-HEAD = "from airflow_pipeplugin import *\njob = Job('{name}')\n"
+HEAD = "from airflow_pipeplugin import Job\njob = Job('{name}')\n"
 GOOD = HEAD + "job.download.task(lambda: 1, name='one')\n"
 BAD = HEAD + "job.download.task(lambda missing: 1, name='one')\n"
 UNUSED = HEAD + "job.init.task(lambda: 1, name='one')\n"

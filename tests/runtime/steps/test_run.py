@@ -1,7 +1,6 @@
 import itertools
 import logging
 import threading
-import time
 from functools import partial
 
 import pytest
@@ -122,16 +121,15 @@ def test_a_reporter_can_end_a_loop():
 
 @pytest.mark.parametrize("place", [lambda op: op, lambda op: Every(0.001, op), lambda op: Instances(2, op)])
 def test_a_failure_ends_the_task_while_a_sibling_is_stuck_in_its_op(place):
-    started, released = threading.Event(), threading.Event()
+    started, released, ended = threading.Event(), threading.Event(), []
 
     def fail():
         started.wait(30)
         raise KeyError("the cause")
 
-    began = time.monotonic()
     with pytest.raises(KeyError, match="the cause"):
-        run(Parallel(Op(lambda: started.set() or released.wait(100)), place(Op(fail))))
-    assert time.monotonic() - began < 100
+        run(Parallel(Op(lambda: started.set() or ended.append(released.wait(60))), place(Op(fail))))
+    assert ended == []
     released.set()
 
 
