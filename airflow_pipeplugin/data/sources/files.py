@@ -26,6 +26,7 @@ T = TypeVar("T")
 @dataclass(frozen=True, kw_only=True)
 class FileSource(Source):
     suffixes: ClassVar[tuple[str, ...]] = ()  # which files of a folder are of this format; empty for all
+    finest_cut: ClassVar[int] = 0  # a pipe that asks for smaller chunks than this does not get them
 
     paths: tuple[Any, ...] = field(kw_only=False)
     chunk_bytes: int | None = None
@@ -38,7 +39,8 @@ class FileSource(Source):
         files = find_files(self.paths, setting, self.suffixes, may_be_empty=self.only_new)
         if taken:
             files = [file for file in files if file.identity() not in taken]
-        size = self.chunk_bytes or chunk_size(sum(map(self.estimate, files)))
+        largest = max(setting.largest_chunk, self.finest_cut)
+        size = self.chunk_bytes or min(chunk_size(sum(map(self.estimate, files))), largest)
         large = [file for file in files if self.estimate(file) > size]
         for file, layout in zip(large, _for_each(large, lambda file: self.survey(file, size)), strict=True):
             file.layout = layout

@@ -15,13 +15,15 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 USUAL_COMPRESSION = 2
-LARGE_GROUP_BYTES = 32 << 20  # a larger row group is never held whole, so its slices must be read in order
+SLICE_BYTES = 1 << 20  # reading a slice out of order decodes its whole row group, so a large input has none smaller
+LARGE_GROUP_BYTES = 32 << 20  # a larger row group is never held whole
 
 
 @dataclass(frozen=True, kw_only=True)
 class Parquet(FileSource):
     name = "read_parquet"
     suffixes = ("parquet", "parq", "pq")
+    finest_cut = SLICE_BYTES
 
     columns: Sequence[str] | None = None
 
@@ -61,6 +63,8 @@ class Rows(NamedTuple):
 
 
 def _pieces(layout: Sequence[tuple[int, int]], size: int) -> Iterator[list[Rows]]:
+    """Small row groups are joined, and others sliced. Slices that must be read in order form one piece."""
+    large = LARGE_GROUP_BYTES if size < SLICE_BYTES else 8 * size
     first = skipped = rows = filled = 0
     for number, (count, weight) in enumerate(layout):
         rows, filled = rows + count, filled + weight
@@ -68,10 +72,10 @@ def _pieces(layout: Sequence[tuple[int, int]], size: int) -> Iterator[list[Rows]
             continue
         if rows:
             step = -(-rows // max(1, round(filled / size)))
-            batch = step if filled > LARGE_GROUP_BYTES else rows
+            batch = step if filled > large else rows
             groups = range(first, number + 1)
             slices = [Rows(groups, skipped, at, min(at + step, rows), batch) for at in range(0, rows, step)]
-            yield from [slices] if filled > LARGE_GROUP_BYTES else ([one] for one in slices)
+            yield from [slices] if filled > large else ([one] for one in slices)
         first, skipped, rows, filled = number + 1, skipped + rows, 0, 0
 
 

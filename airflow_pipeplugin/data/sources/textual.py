@@ -103,6 +103,7 @@ class TextualSource(FileSource):
 
     def segments(self, file: File, size: int) -> Iterator[Segment]:
         """The file from its start, in parts of about `size` bytes."""
+        guessed = compression(file) and not self.chunk_bytes  # then parts grow with what has come out
         with open_as_utf8(file, self.encoding) as stream:
             head = stream.read(HEAD_BYTES)
             mark = text_start(head, file)
@@ -122,8 +123,7 @@ class TextualSource(FileSource):
                     del pending[:border]
                     yield Segment(data, offset, line, header)
                     offset, line = offset + border, line + count_lines(data)
-                    # The size was only a guess for a compressed file, so it grows with what has come out.
-                    wanted = size = self.chunk_bytes or max(size, chunk_size(offset))
+                    wanted = max(size, chunk_size(offset)) if guessed else size
                 elif wanted > self.max_record_bytes + 1:
                     raise too_long(Place(file.path, line), self.max_record_bytes)
                 else:

@@ -50,6 +50,7 @@ def test_a_large_file_has_chunks_of_megabytes(tmp_path):
     with open(tmp_path / "a", "wb") as file:
         file.truncate(1 << 32)
     assert len(open_chunks(read_jsonl(tmp_path / "a"))) == (1 << 32) // LARGE_CHUNK_BYTES
+    assert len(open_chunks(read_jsonl(tmp_path / "a"), Setting(largest_chunk=1 << 18))) == 1 << 14
 
 
 def test_small_files_are_packed(tmp_path):

@@ -51,7 +51,7 @@ def convert(record: Record, types: Mapping[str, Callable[[str], Any]]) -> None:
             continue
         try:
             record[name] = (_TRUTH[cell.strip().lower()] if kind is bool else kind(cell)) if cell.strip() else None
-        except (ValueError, LookupError, ArithmeticError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
             raise ValueError(
                 f"column {name!r} holds {cell!r:.80}, which {getattr(kind, '__name__', 'its function')} cannot read. "
                 "Correct the cell, or give types= a function that reads it"

@@ -15,11 +15,7 @@ from airflow_pipeplugin.data.sources.csv.tables import plain_table
 from airflow_pipeplugin.data.sources.decoding import bad_byte
 from airflow_pipeplugin.data.sources.file import File
 from airflow_pipeplugin.data.sources.lines import last_line, split_lines, too_long
-from airflow_pipeplugin.data.sources.textual import (
-    HEAD_BYTES,
-    TextualSource,
-    reject,
-)
+from airflow_pipeplugin.data.sources.textual import HEAD_BYTES, TextualSource, reject
 
 _BAD_QUOTES = (
     "a cell starts with a quote that is not closed at the cell's end. "
@@ -74,7 +70,7 @@ class Csv(TextualSource):
             return Header(self.names or [], Dialect(self.delimiter or ",", self.quoted)), 0
         dialect = find_dialect(lines, self.delimiter, self.quoted)
         if self.names is not None:
-            header, length = Header(self.names, dialect), 0
+            header, length = Header(self.names, dialect._replace(spaced=False)), 0
         else:
             _, length, cells = next(read_rows(lines, dialect))
             if cells is None:
