@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import linecache
+import tokenize
 from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
@@ -16,13 +18,14 @@ class Binding(NamedTuple):
 
 def parse_function(code: CodeType) -> ast.FunctionDef | None:
     """The function's definition with its real line numbers, or None for a lambda or where there is no source."""
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]  # `inspect` would search all modules first
+    is_indented = bool(lines) and lines[0][0].isspace()
     try:
-        lines, first = inspect.getsourcelines(code)
-        is_indented = lines[0][0].isspace()
-        tree = ast.parse("if True:\n" * is_indented + "".join(lines))
-    except (OSError, SyntaxError):
+        tree = ast.parse("if True:\n" * is_indented + "".join(inspect.getblock(lines)))
+    except (SyntaxError, tokenize.TokenError):
         return None
-    ast.increment_lineno(tree, first - 1 - is_indented)
+    ast.increment_lineno(tree, code.co_firstlineno - 1 - is_indented)
     return next((n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == code.co_name), None)
 
 

@@ -30,6 +30,7 @@ class Tree:
     reads: list = field(default_factory=list)
     writes: str | None = None
     count: int = 1
+    options: str = ""
     line: int = 0
 
     @property
@@ -48,12 +49,12 @@ class Tree:
         for child in self.children or ():
             child.write_source(lines)
         if self.children is not None:
-            lines.append(f"times={self.count})," if self.kind == "Loop" else "),")
+            lines.append(f"times={self.count})," if self.kind == "Loop" else f"{self.options}),")
         return lines
 
     def build(self):
         queues = {name: steps.Queue(name, ["value"], 2) for name in ("q", "r", "unread")}
-        scope = {**vars(steps), **queues, "mixed": mixed, "is_even": is_even}
+        scope = {**vars(steps), **queues, "mixed": mixed, "is_even": is_even, "__name__": "tree"}
         return eval(compile("\n".join(self.write_source([])), "tree.py", "eval"), scope)[0]
 
 
@@ -68,7 +69,7 @@ def random_tree(rng, kinds, depth=3):
     count, blob = rng.choice([0, 1, 2, 2, 3]), rng.choice(BLOBS)
     match rng.choice(kinds) if depth and rng.random() < 0.6 else "op":
         case "op":
-            return op(rng.choices(BLOBS, [6, 2, 1, 1], k=rng.randrange(2)), blob, rng.randrange(1000))
+            return op(rng.choices(BLOBS, [3, 2, 1, 1], k=rng.randrange(2)), blob, rng.randrange(1000))
         case "stop":
             flag = f"flag{rng.randrange(10**9)}"
             decide = Tree(f"Op(is_even, inputs=['a'], outputs=[{flag!r}])")
@@ -79,6 +80,9 @@ def random_tree(rng, kinds, depth=3):
             return Tree("Parallel(", [wrap([end, *some(0)[:1]]) for end in ends])
         case "Every":
             return Tree("Every(0.0001,", some()[:1])
+        case "framed":
+            options = f"setup={op([], blob).text}, finish={op([rng.choice(BLOBS)], 'ended').text}"
+            return Tree(f"Instances({count + 1},", some(), options=options)
         case "Instances":
             return Tree(f"Instances({count + 1},", some(), count=count + 1)
         case kind:
@@ -106,7 +110,7 @@ def interpret(tree, blobs, order):
 
 
 PLAIN = ["Serial", "Parallel", "Loop", "Instances"]
-EVERYTHING = [*PLAIN, "Loop", "stop", "stop", "queue", "Every"]
+EVERYTHING = [*PLAIN, "Loop", "stop", "stop", "queue", "framed", "Every"]
 
 
 @pytest.mark.parametrize("seed", range(10))
