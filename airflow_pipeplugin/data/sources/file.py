@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from airflow_pipeplugin.data.stream import InputChangedError
+from airflow_pipeplugin.state.errors import StorageError
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.state.storage import FileInfo, Storage
@@ -42,7 +43,14 @@ class File:
             error.add_note(self._note())
             raise
         self.check()
-        return data
+        if len(data) == end - start:
+            return data
+        if len(data) == self.size <= READ_AHEAD:  # a plain web server ignores the range
+            return data[start:end]
+        raise StorageError(
+            f"{self.path}: asked for {end - start} bytes from {start} on, and got {len(data)}. "
+            "Copy the file to a disk, or to a store that serves ranges"
+        )
 
     def open(self) -> io.BufferedIOBase:
         if self.size <= READ_AHEAD:
@@ -67,7 +75,7 @@ class File:
 
     def failed_with(self, error: BaseException) -> bool:
         """Whether the error is the storage's. Libraries raise OSError for damaged content too."""
-        return self._note() in getattr(error, "__notes__", ())
+        return isinstance(error, StorageError) or self._note() in getattr(error, "__notes__", ())
 
     def _note(self) -> str:
         return f"while reading {self.path}"

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any
 
 from airflow_pipeplugin.data.dataset import Dataset
@@ -22,6 +22,8 @@ Group = tuple[str, list[File]]  # files that keep their order, and the path by w
 
 def as_paths(given: Any) -> tuple[Any, ...]:
     """A source's argument as a tuple of strings, blobs and datasets."""
+    if isinstance(given, Set):  # its order differs from one process to the next
+        given = sorted(given, key=str)
     single = isinstance(given, str | bytes | Dataset) or not isinstance(given, Iterable)
     paths = tuple(os.fspath(path) if isinstance(path, os.PathLike) else path for path in ([given] if single else given))
     for path in paths:
