@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from hashlib import blake2b
 from typing import Any, Self
 
@@ -20,6 +20,17 @@ Result = dict[str, Any]  # what a finished task left: see `runtime.outputs`
 
 class WorkspaceError(RuntimeError):
     """The workspace does not hold what it should."""
+
+
+class RedoError(WorkspaceError):
+    """What a finished unit left cannot be used, so that unit must run afresh."""
+
+    def __init__(self, unit: "Unit", reason: str) -> None:
+        super().__init__(unit, reason)
+        self.unit, self.reason = unit, reason
+
+    def __str__(self) -> str:
+        return f"{self.reason}. Clear {self.unit} and the tasks after it, so that they run afresh"
 
 
 def local_workspace(workspace: Workspace | None = None) -> Workspace:
@@ -72,7 +83,6 @@ class RunRecord:
     params: dict[str, Any]
     overrides: dict[str, Any]  # the params and the number of epochs that the run was given, rather than the job
     inputs: dict[str, dict[str, Any]]
-    allow_pickle: bool
     warnings: list[dict[str, Any]]  # code, message, file, line
 
 
@@ -90,7 +100,6 @@ class Attempt:
     progress: dict[str, Any] | None = None  # records, rejected, fraction (or None)
     resumed: dict[str, Any] | None = None  # the progress that it began from, and the seconds of work that this saved
     started_over: str | None = None  # why earlier progress was dropped
-    changes: list[str] = field(default_factory=list)
 
 
 class RunFolder:
@@ -121,6 +130,15 @@ class RunFolder:
         """None until the run has been started."""
         return _read_record(self.storage)
 
+    def started(self) -> RunRecord:
+        if record := self.record():
+            return record
+        raise WorkspaceError(
+            f"{self.storage.url} does not hold the run that was started. Either the workspace is not shared between "
+            "the machines that run this job's tasks (put it on a shared disk or in an object store), or it was "
+            "deleted (clear the whole run)"
+        )
+
     def write_record(self, record: RunRecord) -> None:
         self.storage.write("run.json", _as_json(record))
 
@@ -143,11 +161,17 @@ class RunFolder:
         """None unless the unit's latest attempt finished."""
         return Journal.read_result(self.unit(unit))
 
-    def write_attempt(self, note: Attempt) -> None:
-        self.storage.write(self.attempt_name(note.unit, note.generation), _as_json(note), durable=False)
+    def preview(self, entry: dict[str, Any]) -> Any:
+        """Of a blob in a result: its number, its dataset's URL, or None."""
+        url = entry.get("dataset")
+        if url is None:
+            return entry.get("preview")
+        return url if url.startswith("/") or "://" in url else (self.workspace / url).url
 
-    def attempt_name(self, unit: Unit, generation: int) -> str:
-        return f"attempts/{_attempt_prefix(unit)}/{generation:06}.json"
+    def write_attempt(self, note: Attempt) -> None:
+        self.storage.write(
+            f"attempts/{_attempt_prefix(note.unit)}/{note.generation:06}.json", _as_json(note), durable=False
+        )
 
     def attempts(self, unit: Unit | None = None) -> list[Attempt]:
         """The notes of one unit or of the whole run, oldest first."""

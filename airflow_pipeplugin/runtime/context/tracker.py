@@ -1,0 +1,254 @@
+"""Follows a task through its feeds and checkpoints, commits where it stands, and leads a retry back there.
+
+A retry runs the function from the top and *catches up*. Finished feeds yield nothing, and each leaves the generators
+and the small values as they were at its end (its *mark*). A feed that encloses the interrupted one starts again from
+its *anchor*, a recent point between two of its batches. At the point of the commit everything is put back, which
+undoes whatever was applied twice on the way.
+"""
+
+import logging
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+from airflow_pipeplugin.data.stream import InputChangedError
+from airflow_pipeplugin.runtime.context import sites
+from airflow_pipeplugin.runtime.context.feed import Pass, Position
+from airflow_pipeplugin.runtime.context.memory import KEPT, Memory
+from airflow_pipeplugin.runtime.context.places import Nesting, Place
+from airflow_pipeplugin.runtime.context.values import Values
+from airflow_pipeplugin.runtime.saver import Saver, StartOver
+
+log = logging.getLogger(__name__)
+
+ASTRAY = "the retry took another path through the task's code, and never came to the point of the last commit"
+
+
+class Tracker:
+    def __init__(self, saver: Saver, memory: Memory, saved: dict[str, Any] | None, carried: dict[str, Any]) -> None:
+        self.saver, self.memory, self.carried = saver, memory, carried
+        self.nesting = Nesting()
+        self.starts: dict[str, Position] = saved["starts"] if saved else {}  # these freeze the lists of files
+        self.goal = saved if saved and "at" in saved else None  # the commit to catch up with
+        self.finished: dict[str, Position] = {}
+        self.waiting: dict[str, Position] = {}  # feeds that advance beside the interrupted one, until they are opened
+        self.onward: dict[str, Position] = dict(carried.get("feeds", {}))  # where the next epoch carries on
+        self.anchors: dict[Pass, tuple[float, Position | None]] = {}  # for the passes that resume
+        self.declared = self.has_progress = self.warned = False
+        self.last_event, self.last_site = "", sites.Site()
+        self.checkpoints: list[str] = []  # those since the last event
+
+    def place(self, kind: str, site: str = "") -> Place:
+        place = self.nesting.next_place(kind)
+        while (
+            self.goal and site and (end := self.goal["finished"].get(place.key)) and sites.elsewhere(end["site"], site)
+        ):
+            place = self.nesting.next_place(kind)  # the task's own `if` has skipped a finished feed
+        if not place.concurrent:
+            for outer in self.nesting.open:
+                outer.next_look = 0
+        return place
+
+    def declare(self, initial: Mapping[str, Any], *, keep: bool) -> Values:
+        place = self.place("state")
+        if place.concurrent and not keep:
+            return Memory(self.memory.folders, self.memory.allow_pickle).declare(place.key, initial)
+        key = KEPT if keep else place.key
+        new = initial.keys() - (vars(self.memory.values[key].namespace).keys() if key in self.memory.values else set())
+        values = self.memory.declare(key, initial)
+        committed = self.goal["memory"]["values"].get(key) if self.goal and not place.concurrent else None
+        saved = {**(self.carried.get(KEPT, {}) if keep else {}), **(committed or {})}
+        values.restore(
+            {name: entry for name, entry in saved.items() if name in new or name not in vars(values.namespace)}
+        )
+        if not place.concurrent:
+            self.declared = True
+            self._passed(place)
+        return values
+
+    def begin(self, current: Pass) -> bool:
+        """Open the pass where it belongs. False if an earlier attempt finished it."""
+        key, goal = current.key, self.goal
+        if end := (goal["finished"] if goal else self.finished).get(key):
+            current.skip(end)
+            if goal:
+                self.memory.go_to_mark(end["mark"])
+            self._passed(current.place, current.site)
+            return False
+        if current.place.concurrent:
+            self._open_at_start(current)
+            return True
+        if goal and self.declared and "feed" not in goal["at"] and not current.place.within:
+            self.check_arrived()
+        position = (self.goal["open"] if self.goal else self.waiting).get(key)
+        if position and sites.elsewhere(position["site"], sites.label(current.site)):
+            raise StartOver(ASTRAY)
+        current.open(position) if position else self._open_at_start(current)
+        self.nesting.open.append(current)
+        if self.declared:
+            self.anchors[current] = (0, position if position and "mark" in position else None)
+        if self.goal and position:
+            self._arrive() if key == self.goal["at"]["feed"] else self.memory.go_to_mark(position["mark"])
+        self.waiting.pop(key, None)
+        if not current.place.within and key not in self.starts:
+            self._freeze(current)
+        return True
+
+    def between_batches(self, current: Pass) -> None:
+        now, nested = monotonic(), current.next_look == 0
+        current.next_look = now + self.saver.look_every
+        if current.place.concurrent:
+            return
+        if current is self.nesting.open[0]:
+            self.saver.reporter.advance(current.progress())
+        self.nesting.leave_batch(current, self.finished, self.memory.values)  # type: ignore[arg-type]
+        if self.goal:
+            if current.index >= self.goal["open"].get(current.key, {}).get("until", float("inf")):
+                raise StartOver(ASTRAY)
+        elif current in self.anchors:
+            if nested or now - self.anchors[current][0] >= self.saver.every:
+                alone = current is self.nesting.open[-1]
+                self.anchors[current] = (
+                    now,
+                    {**current.position(aside=True), "mark": self.memory.mark()} if alone else None,
+                )
+            if self.saver.due():
+                self._commit_at(current)
+        self.saver.termination.check()
+
+    def end(self, current: Pass) -> None:
+        assert current.end and current.stream
+        if current.limit is not None:
+            self.onward[current.key] = current.end
+        if self.nesting.open[:1] == [current]:
+            self.saver.reporter.advance(current.progress())
+        if current in self.anchors:
+            self.nesting.leave_batch(current, self.finished, self.memory.values)  # type: ignore[arg-type]
+            self.finished[current.key] = {**current.end, "mark": self.memory.mark()}
+            self._passed(current.place, current.site)
+
+    def forget(self, current: Pass) -> None:
+        if current in self.nesting.open:
+            self.nesting.open.remove(current)
+        self.anchors.pop(current, None)
+
+    def checkpoint(self, site: sites.Site) -> None:
+        if not self.declared or not self.nesting.in_own_thread():
+            return None
+        if passes := self.nesting.open:
+            if not self.goal and not any(
+                self._commit_at(at, wait=True) for at in dict.fromkeys([passes[-1], passes[0]])
+            ):
+                self._warn("ctx.checkpoint() saves nothing here, since a retry could not find its way back")
+            return None
+        label = sites.label(site)
+        repeats = sites.in_loop(site, without=() if label in self.checkpoints[-1:] else self.last_site)
+        self.checkpoints[len(self.checkpoints) - (repeats and label in self.checkpoints[-1:]) :] = [label]
+        if self.goal:
+            at = self.goal["at"]
+            if at.get("after") != self.last_event:
+                return None
+            if self.checkpoints == at["checkpoints"]:
+                return self._arrive()
+            if label in at["checkpoints"]:
+                return None
+            self.check_arrived()
+        self._commit({"after": self.last_event, "checkpoints": self.checkpoints, "repeats": repeats}, {}, wait=True)
+
+    def check_arrived(self) -> None:
+        """The task is past the point of the commit. It may have skipped that, if it is a checkpoint behind an `if`."""
+        if self.goal and self.goal["at"].get("after") != self.last_event:
+            raise StartOver(ASTRAY)
+        if self.goal:
+            self._adopt()
+
+    def finish(self) -> None:
+        """The task's code has returned, perhaps in the middle of a pass that it read with `next`."""
+        self.check_arrived()
+        for current in self.nesting.open:
+            if current.limit is not None:
+                self.onward[current.key] = current.position(aside=True)
+
+    def carry(self) -> dict[str, Any]:
+        """What the next epoch needs."""
+        kept = {**self.carried.get(KEPT, {}), **(self.memory.values[KEPT].save() if KEPT in self.memory.values else {})}
+        return {KEPT: kept, "feeds": self.onward} if kept or self.onward else {}
+
+    def _open_at_start(self, current: Pass) -> None:
+        if start := self.starts.get(current.key):
+            current.open(start)
+            return
+        earlier = self.carried.get("feeds", {}).get(current.key)
+        if earlier and not earlier["exhausted"]:
+            fresh = current.setting
+            try:
+                if current.open({**earlier, "index": 0}).has_next():
+                    return
+            except InputChangedError as error:
+                log.warning("%s: the feed starts a new pass, because %s", self.saver.reporter.note.unit, error)
+            current.close()
+            current.setting = fresh
+        current.open(None)
+
+    def _freeze(self, current: Pass) -> None:
+        self.starts[current.key] = current.position(aside=True)
+        if self.has_progress:
+            self._commit_at(current)
+        elif not self.goal:
+            self.saver.commit({"starts": self.starts}, progress=False)
+
+    def _passed(self, place: Place, site: sites.Site = ()) -> None:
+        """A checkpoint outside all feeds is known by the last declaration or feed before it."""
+        if place.within:
+            return
+        if self.goal and self.goal["at"].get("after") == self.last_event:
+            self._adopt()
+        self.last_event, self.last_site, self.checkpoints = place.key, site, []
+        if self.goal and self.goal["at"].get("after") == place.key:
+            self.memory.restore(self.goal["memory"], final=False)
+            if self.goal["at"]["repeats"]:  # the task's own loop carries on from the values
+                self._adopt()
+
+    def _arrive(self) -> None:
+        assert self.goal
+        self.memory.restore(self.goal["memory"])
+        self._adopt()
+
+    def _adopt(self) -> None:
+        assert self.goal
+        opened = {current.key for current in self.nesting.open}
+        self.waiting = {key: position for key, position in self.goal["open"].items() if key not in opened}
+        self.finished, self.onward = self.goal["finished"], self.goal["onward"]
+        self.goal, self.has_progress = None, True
+
+    def _commit_at(self, at: Pass, *, wait: bool = False) -> bool:
+        passes = self.nesting.open
+        if not self.nesting.can_stand_at(at) or any(current not in self.anchors for current in passes):
+            return False
+        positions = dict(self.waiting)
+        for current in passes:
+            if at in (current, passes[0]):
+                positions[current.key] = current.position()
+            elif (anchor := self.anchors[current][1]) and not self.waiting:
+                positions[current.key] = {**anchor, "until": current.index}
+            else:
+                return False
+        if wait:
+            self.saver.reporter.advance(passes[0].progress())
+        return self._commit({"feed": at.key}, positions, wait=wait)
+
+    def _commit(self, at: dict[str, Any], positions: dict[str, Position], *, wait: bool) -> bool:
+        folders = self.memory.folders
+        if name := folders.file_in_use():
+            self._warn(f"nothing is committed while {name} is open; close a folder's files at the end of each batch")
+            return False
+        work = {"starts": self.starts, "at": at, "open": positions, "finished": self.finished, "onward": self.onward}
+        self.saver.commit({**work, "memory": self.memory.save()}, wait=wait or folders.has_outdated())
+        folders.delete_outdated()
+        self.has_progress = True
+        return True
+
+    def _warn(self, message: str) -> None:
+        if not self.warned:
+            self.warned = True
+            log.warning("%s: %s", self.saver.reporter.note.unit, message)

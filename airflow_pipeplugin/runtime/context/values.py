@@ -1,0 +1,69 @@
+"""The values that a task declares with `ctx.resume` and `ctx.keep`."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from airflow_pipeplugin.runtime.context.inplace import NothingToLoadInto, Restorer, rough_size, save
+from airflow_pipeplugin.state import codec
+
+SMALL_BYTES = 4 << 20
+
+Saved = dict[str, dict[str, Any]]  # for each name: its "value", and whether it still names the "declared" object
+
+
+class Values:
+    def __init__(self, allow_pickle: bool) -> None:
+        self.namespace = SimpleNamespace()
+        self._declared: dict[str, Any] = {}
+        self._allow_pickle = allow_pickle
+
+    def declare(self, initial: Mapping[str, Any]) -> None:
+        """A name that is declared again keeps its value."""
+        again = {name: entry for name, entry in self.save().items() if name in initial}
+        for name, value in initial.items():
+            if rough_size(saved := save(value)) <= SMALL_BYTES:  # fail now, rather than at the first commit
+                codec.encode(saved, name=name, allow_pickle=self._allow_pickle)
+        self._declared.update(initial)
+        vars(self.namespace).update(initial)
+        self.restore(again)
+
+    def save(self) -> Saved:
+        return {
+            name: {"value": save(value), "declared": name in self._declared and value is self._declared[name]}
+            for name, value in vars(self.namespace).items()
+        }
+
+    def save_small(self) -> Saved:
+        return {name: entry for name, entry in self.save().items() if rough_size(entry["value"]) <= SMALL_BYTES}
+
+    def restore(self, saved: Saved, *, final: bool = False) -> None:
+        """Put values back, and leave `saved` as it is. Only a `final` restore must account for every name."""
+        values, restorer = vars(self.namespace), Restorer()
+        if final:
+            for name in values.keys() - saved.keys():
+                del values[name]
+        for name in sorted(saved, key=lambda name: not saved[name]["declared"]):
+            try:
+                values[name] = self._restore(name, saved[name], restorer)
+            except NothingToLoadInto:
+                if final:
+                    raise TypeError(
+                        f"cannot restore {name}: it was saved by its state_dict(), and there is no such object to "
+                        f"load that into. Build it before the loop, and pass it as ctx.resume({name}=...)"
+                    ) from None
+
+    def _restore(self, name: str, entry: dict[str, Any], restorer: Restorer) -> Any:
+        def copy() -> Any:
+            data = codec.encode(entry["value"], name=name, allow_pickle=self._allow_pickle)
+            return codec.decode(data, allow_pickle=self._allow_pickle)
+
+        current, declared = vars(self.namespace).get(name), self._declared.get(name)
+        if entry["declared"]:
+            return restorer.restore(declared, copy())
+        if current is declared:  # the task moved on to another object, so the declared one must stay as it is
+            try:
+                return restorer.restore(None, copy())
+            except NothingToLoadInto:
+                pass
+        return restorer.restore(current, copy())

@@ -1,0 +1,156 @@
+"""Local folders: those that `ctx.folder()` makes, and the copies that readers of such a blob get."""
+
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from airflow_pipeplugin.runtime.workspace import safe_name
+from airflow_pipeplugin.state import codec
+from airflow_pipeplugin.state.errors import DamagedError
+from airflow_pipeplugin.state.storage import Bytes, Storage
+
+# For each path within a folder: the stored file's name, its digest and its mode; or None for a subfolder.
+Listing = dict[str, tuple[str, str, int] | None]
+
+
+@dataclass(frozen=True)
+class _StoredPath:
+    """A path into a local folder, as it stands in a blob."""
+
+    listing: Listing
+    within: str
+    as_text: bool
+
+
+class Folders:
+    """The local folders of one attempt, or of one `Run`. Their files are stored in `storage`, under `files/`."""
+
+    def __init__(self, storage: Storage | None = None, generation: int = 0) -> None:
+        self._storage, self._generation = storage, generation
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._saved_with_commits: dict[str, Path] = {}
+        self._stored: set[str] = set()
+        self.needed: set[str] = set()  # the stored files that the last commit, or the outputs, name
+
+    def new(self, key: str | None = None, listing: Listing | None = None, source: Storage | None = None) -> Path:
+        """With a `key`, the folder is saved with every commit."""
+        self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="pipeplugin-")
+        folder = Path(tempfile.mkdtemp(dir=self._temporary.name))
+        if key:
+            self._saved_with_commits[key] = folder
+        self._fill(folder, listing or {}, source)
+        return folder
+
+    def close(self) -> None:
+        if self._temporary:
+            self._temporary.cleanup()
+
+    def file_in_use(self) -> str | None:
+        """A file that is open cannot be saved: part of it may still be in a buffer."""
+        filled = [folder.resolve() for folder in self._saved_with_commits.values() if any(folder.iterdir())]
+        if not filled:
+            return None
+        import psutil
+
+        files = [Path(file.path) for file in psutil.Process().open_files() if getattr(file, "mode", "w") != "r"]
+        return next((file.name for file in files if any(map(file.is_relative_to, filled))), None)
+
+    def save(self) -> dict[str, Listing]:
+        self.needed = set()
+        return {key: self._store(folder) for key, folder in self._saved_with_commits.items()}
+
+    def restore(self, saved: dict[str, Listing]) -> None:
+        for key in self._saved_with_commits.keys() & saved.keys():
+            folder = self._saved_with_commits[key]
+            for path in folder.iterdir():
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            self._fill(folder, saved[key])
+
+    def has_outdated(self) -> bool:
+        return not self._stored <= self.needed
+
+    def delete_outdated(self) -> None:
+        if self._storage and self.has_outdated():
+            self._storage.delete(*(self._stored - self.needed))
+            self._stored &= self.needed
+
+    def storable(self, value: Any) -> Any:
+        """The value, with the files stored of every folder of ours that it points into."""
+        if self._temporary is None:
+            return value
+        if isinstance(value, Path | str) and str(value).startswith(self._temporary.name + os.sep):
+            name, *within = Path(value).relative_to(self._temporary.name).parts
+            listing = self._store(Path(self._temporary.name, name))
+            return _StoredPath(listing, "/".join(within), isinstance(value, str))
+        if type(value) is dict:
+            return {key: self.storable(member) for key, member in value.items()}
+        return type(value)(map(self.storable, value)) if type(value) in (list, tuple) else value
+
+    @contextmanager
+    def fetching_from(self, source: Storage) -> Iterator[None]:
+        """While this is entered, decoding a blob makes local copies of its folders."""
+        token = _fetching.set((self, source))
+        try:
+            yield
+        finally:
+            _fetching.reset(token)
+
+    def _store(self, folder: Path) -> Listing:
+        paths = sorted(folder.rglob("*"))
+        return {
+            path.relative_to(folder).as_posix(): None if path.is_dir() else self._store_file(path) for path in paths
+        }
+
+    def _store_file(self, path: Path) -> tuple[str, str, int]:
+        assert self._storage
+        with _content(path) as data:
+            digest = xxhash.xxh3_128_hexdigest(data)
+            name = f"files/{self._generation}/{digest}-{safe_name(path.name)}"
+            if name not in self._stored:
+                self._storage.write(name, data)
+        self._stored.add(name)
+        self.needed.add(name)
+        return name, digest, path.stat().st_mode & 0o777
+
+    def _fill(self, folder: Path, listing: Listing, source: Storage | None = None) -> None:
+        source = source or self._storage
+        for within, entry in listing.items():
+            if within.startswith("/") or ".." in within.split("/"):
+                raise DamagedError(f"a stored folder names {within!r}, which is outside it")
+            if entry is None:
+                (folder / within).mkdir()
+                continue
+            assert source
+            name, digest, mode = entry
+            with source.open(name) as stored, open(folder / within, "wb") as copy:
+                shutil.copyfileobj(stored, copy)
+            with _content(folder / within) as data:
+                if xxhash.xxh3_128_hexdigest(data) != digest:
+                    raise DamagedError(f"{source.url}/{name} is damaged")
+            (folder / within).chmod(mode | 0o600)
+
+
+@contextmanager
+def _content(path: Path) -> Iterator[Bytes]:
+    with open(path, "rb") as file:
+        yield memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if path.stat().st_size else b""
+
+
+def _fetch(fields: tuple[Listing, str, bool]) -> Path | str:
+    listing, within, as_text = fields
+    folders, source = _fetching.get()
+    path = folders.new(None, listing, source) / within
+    return str(path) if as_text else path
+
+
+_fetching: ContextVar[tuple[Folders, Storage]] = ContextVar("fetching")
+codec.register(_StoredPath, lambda path: (path.listing, path.within, path.as_text), _fetch, tag="folder")

@@ -1,0 +1,81 @@
+"""Tells people how an attempt is going: in its note, in the log and through the host."""
+
+import logging
+import time
+from dataclasses import asdict
+from typing import Any
+
+from airflow_pipeplugin.data.stream import Progress
+from airflow_pipeplugin.runtime.host import Host
+from airflow_pipeplugin.runtime.workspace import Attempt, RunFolder, Unit
+
+log = logging.getLogger(__name__)
+
+NOTE_SECONDS = 2.0
+LINE_SECONDS = 30.0
+
+
+class Reporter:
+    def __init__(self, folder: RunFolder, host: Host, unit: Unit, generation: int) -> None:
+        self.folder, self.host = folder, host
+        now = time.time()
+        attempt = host.attempt or (1 if generation == 1 else len(folder.attempts(unit)) + 1)
+        self.note = Attempt(unit=unit, generation=generation, attempt=attempt, started=now, updated=now)
+        self._logged = now
+        self._publish()
+
+    def work_done(self) -> dict[str, Any]:
+        """What a later attempt is spared if it resumes from here."""
+        earlier = self.note.resumed["seconds"] if self.note.resumed else 0.0
+        return {**(self.note.progress or asdict(Progress())), "seconds": earlier + time.time() - self.note.started}
+
+    def resumed(self, work_done: dict[str, Any]) -> None:
+        self.note.resumed = work_done
+        self.note.progress = {key: value for key, value in work_done.items() if key != "seconds"}
+        position = _describe(self.note.progress)
+        log.info(
+            "%s: resuming from the last commit, %s, which saves %.1f s", self.note.unit, position, work_done["seconds"]
+        )
+        self._publish()
+
+    def started_over(self, reason: str) -> None:
+        self.note.started_over, self.note.resumed, self.note.progress = reason, None, None
+        log.warning("%s: starting over, because %s", self.note.unit, reason)
+        self._publish()
+
+    def advance(self, progress: Progress) -> None:
+        now = time.time()
+        self.note.progress = dict(vars(progress))
+        if now - self._logged >= LINE_SECONDS:
+            self._logged = now
+            log.info("%s: %s%s", self.note.unit, _describe(self.note.progress), self._pace(progress, now))
+        if now - self.note.updated >= NOTE_SECONDS:
+            self._publish()
+        else:
+            self.host.report(self.note)
+
+    def end(self, error: BaseException | None = None) -> None:
+        self.note.outcome = "success" if error is None else "failed"
+        self.note.error = None if error is None else f"{type(error).__name__}: {error}"[:2000]
+        try:
+            self._publish()
+        except OSError as failure:  # must neither hide the task's own error nor undo its success
+            log.warning("%s: could not record how the attempt ended: %s", self.note.unit, failure)
+
+    def _pace(self, progress: Progress, now: float) -> str:
+        start, seconds = self.note.resumed or {}, now - self.note.started
+        pace = f", {max(0, progress.records - start.get('records', 0)) / seconds:,.0f} a second"
+        if progress.fraction and (gained := progress.fraction - (start.get("fraction") or 0)) > 0:
+            pace += f", about {(1 - progress.fraction) / gained * seconds:,.0f} s left"
+        return pace
+
+    def _publish(self) -> None:
+        self.note.updated = time.time()
+        self.host.report(self.note)
+        self.folder.write_attempt(self.note)
+
+
+def _describe(progress: dict[str, Any]) -> str:
+    share = "" if progress["fraction"] is None else f" ({progress['fraction']:.0%})"
+    rejected = f", {progress['rejected']:,} rejected" if progress["rejected"] else ""
+    return f"at {progress['records']:,} records{share}{rejected}"
