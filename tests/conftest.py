@@ -12,6 +12,8 @@ os.environ.pop("PIPEPLUGIN_WORKSPACE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.support.s3"]
+
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 

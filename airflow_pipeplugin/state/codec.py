@@ -4,6 +4,7 @@ Scalars are MessagePack's own. All else is an array that starts with a tag, such
 """
 
 import pickle
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -18,6 +19,7 @@ __all__ = ["SCALARS", "decode", "encode", "encode_pieces", "register"]
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+MAPPINGS: dict[str, Callable[[dict[Any, Any]], Any]] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
 LARGE = 4096  # longer bytes are written beside the tree rather than copied into it
 
 _pack = msgspec.msgpack.encode
@@ -69,8 +71,10 @@ class _Encoder:
         cls = type(value)
         if cls in SCALARS:
             return self.scalar(value)
-        if cls is dict:
-            return ["dict", self.items(value, None), self.items(value.values(), value)]
+        if cls is dict or cls is Counter or cls is OrderedDict:
+            tree = [cls.__name__, self.items(value, None), self.items(value.values(), value)]
+            # A torch module's state keeps its layers' versions in an attribute.
+            return ["attributes", tree, self.tree(vars(value))] if cls is not dict and vars(value) else tree
         if cls is list or cls is tuple:
             return [cls.__name__, self.items(value, range(len(value)))]
         if cls is set or cls is frozenset:
@@ -141,8 +145,12 @@ class _Decoder:
         if type(tree) is not list:
             return tree
         match tree:
-            case ["dict", keys, values]:
-                return dict(zip(self.items(keys), self.items(values), strict=True))
+            case [tag, keys, values] if tag in MAPPINGS:
+                mapping = dict(zip(self.items(keys), self.items(values), strict=True))
+                return mapping if tag == "dict" else MAPPINGS[tag](mapping)
+            case ["attributes", bare, attributes]:
+                vars(mapping := self.value(bare)).update(self.value(attributes))
+                return mapping
             case [tag, items] if tag in COLLECTIONS:
                 return COLLECTIONS[tag](self.items(items))
             case ["memory", layout, start, end]:

@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.state.codec import decode
 from airflow_pipeplugin.state.deltas.patches import apply
 from airflow_pipeplugin.state.errors import DamagedError, FormatError
+from airflow_pipeplugin.state.heads import Heads
 from airflow_pipeplugin.state.storage import Bytes, Storage
 
 log = logging.getLogger(__name__)
@@ -44,19 +45,21 @@ class Entries:
         files = {name: name for name in self._storage.list()} | self._storage.unfinished()
         self._storage.delete(*(file for file, name in files.items() if (Entry.parse(name) or limit) < limit))
 
-    def restore(self, since: int) -> Any:
-        """The newest whole state from generations after `since`, or None."""
-        entries = self._list(since)
+    def restore(self, heads: Heads) -> Any:
+        """The newest whole state since the last done, or None."""
+        entries = self._list(heads)
         while True:
             state, problems = self._replay(entries)
-            # An entry that is gone may just have been compacted away. Damage is what a second listing confirms.
-            if not (problems or not entries) or entries == (entries := self._list(since)):
+            # What is missing may just have been compacted or tidied away. Only a second listing can confirm a loss.
+            if (entries and not problems) or entries == (entries := self._list(heads)):
                 for problem in problems:
                     log.warning("Journal %s: %s", self._storage.url, problem)
                 return state
 
-    def _list(self, since: int) -> list[Entry]:
-        return sorted(entry for entry in map(Entry.parse, self._storage.list()) if entry and entry.generation > since)
+    def _list(self, heads: Heads) -> list[Entry]:
+        entries = sorted(filter(None, map(Entry.parse, self._storage.list())))
+        since = heads.last().since  # read second: a done that began deleting these entries is then sure to be seen
+        return [entry for entry in entries if entry.generation > since]
 
     def _replay(self, entries: list[Entry]) -> tuple[Any, list[str]]:
         problems: list[str] = []
@@ -94,13 +97,12 @@ class Entries:
             return b""  # as good as damaged
 
     def _read_all(self, entries: list[Entry]) -> Iterable[bytes]:
-        return map(self._read, entries) if self._storage.local_path else self._read_in_threads(entries)
-
-    def _read_in_threads(self, entries: list[Entry]) -> Iterator[bytes]:
+        if self._storage.local_path:
+            return map(self._read, entries)
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(READERS) as pool:
-            return iter(list(pool.map(self._read, entries)))
+            return list(pool.map(self._read, entries))
 
     def _decode(self, entry: Entry, data: bytes) -> Any:
         try:

@@ -42,10 +42,10 @@ class Log:
             envelope = msgspec.json.decode(self.storage.read(_name(number)), type=_Envelope)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise DamagedError(f"{url} is damaged: {error}") from None
+        if envelope.checksum != _checksum(envelope.format, bytes(envelope.record)):
+            raise DamagedError(f"{url} is damaged: it does not match its checksum")
         if envelope.format > FORMAT:
             raise FormatError.newer(url, envelope.format, FORMAT)
-        if envelope.checksum != xxhash.xxh3_64_hexdigest(bytes(envelope.record)):
-            raise DamagedError(f"{url} is damaged: it does not match its checksum")
         return msgspec.json.decode(envelope.record, type=Record)
 
     def has(self, number: int) -> bool:
@@ -58,10 +58,15 @@ class Log:
     def append(self, number: int, record: Record) -> bool:
         """Whether this call won the number."""
         body = msgspec.json.encode(record)
-        envelope = _Envelope(FORMAT, os.urandom(12).hex(), xxhash.xxh3_64_hexdigest(body), msgspec.Raw(body))
+        envelope = _Envelope(FORMAT, os.urandom(12).hex(), _checksum(FORMAT, body), msgspec.Raw(body))
         data = msgspec.json.encode(envelope) + b"\n"
         # When a reply is lost the request is repeated, and loses to itself. The nonce tells.
         return self.storage.create(_name(number), data) or self.storage.read(_name(number)) == data
+
+
+def _checksum(version: int, body: bytes) -> str:
+    """It covers the version, so that damage never passes for a newer format."""
+    return xxhash.xxh3_64_hexdigest(b"%d:%b" % (version, body))
 
 
 def _name(number: int) -> str:

@@ -128,6 +128,10 @@ class RemoteStorage(Storage):
     def list(self, name: str = "") -> builtins.list[str]:
         return sorted({child.rstrip("/") for child, _ in self._children(name, recursive=False)})
 
+    def _subfolders(self, name: str) -> builtins.list[str]:
+        children = self._children(name, recursive=False)
+        return [child.rstrip("/") for child, details in children if details["type"] == "directory"]
+
     def walk(self, name: str = "", *, recursive: bool = True) -> builtins.list[FileInfo]:
         return sorted(
             _file_info(join(name, child), details)

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try; the store's client has quick retries of its own
 PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}  # 409: another conditional write to the key is under way
-PASSING_WORDS = ("Timeout", "Connection", "Payload", "IncompleteRead")  # each client has its own such classes
+PASSING_WORDS = ("Timeout", "Connection", "Payload", "IncompleteRead", "HTTPClient")  # clients have their own classes
 
 
 def with_retries(request: Callable[[], T], url: str) -> T:

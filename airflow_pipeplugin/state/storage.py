@@ -110,7 +110,11 @@ class Storage(ABC):
         return sorted(file for file in found if _matches(file.name.split("/")[deep:], parts[deep:]))
 
     def _candidates(self, folder: str, part: str) -> builtins.list[str]:
-        return [name for name in self.list(folder) if _fits(name, part)] if WILDCARD.search(part) else [part]
+        return [name for name in self._subfolders(folder) if _fits(name, part)] if WILDCARD.search(part) else [part]
+
+    def _subfolders(self, name: str) -> builtins.list[str]:
+        """May include files, where looking inside one costs next to nothing."""
+        return self.list(name)
 
     def probe(self) -> None:
         """Raise unless files can be written here, and only the first to create a name succeeds."""

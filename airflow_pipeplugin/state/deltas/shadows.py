@@ -5,15 +5,15 @@ An atom is its own shadow. Shadows never change: comparing gives a new one, so a
 
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
-from itertools import chain, compress
-from operator import attrgetter, is_not
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from airflow_pipeplugin.state.codec import SCALARS, encode
-from airflow_pipeplugin.state.deltas.atoms import are_keys, is_atom, same, same_scalars
+from airflow_pipeplugin.state.deltas.atoms import are_keys, is_atom, same
 from airflow_pipeplugin.state.deltas.blocks import Blocks
 from airflow_pipeplugin.state.deltas.lineup import Lineup, Run
+from airflow_pipeplugin.state.deltas.matching import count_in_order, match_keys, suspects
 from airflow_pipeplugin.state.deltas.patches import Patch
 from airflow_pipeplugin.state.kinds.registry import Memory, kind_of
 
@@ -75,7 +75,8 @@ class _Sequence(_Shadow):
         items = Lineup(value)
         runs = self.items.runs(items)
         pairs = [] if self.shadows is self.items else runs.copy()  # the same object may have changed inside
-        splices, shadows = [], {}
+        splices = []
+        shadows: dict[int, Any] = {}
         for old, new in self.items.gaps(items, runs):
             paired = min(old.stop - old.start, new.stop - new.start)
             pairs.append(Run(old.start, new.start, paired))
@@ -98,14 +99,14 @@ class _Mapping(_Shadow):
 
     def compare(self, value: dict[Any, Any]) -> Change | None:
         keys, values = Lineup(value), Lineup(value.values())
-        pairs, removed, added = _match_keys(self.keys, keys)
+        pairs, removed, added = match_keys(self.keys, keys)
         if not are_keys([keys.items[j] for j in added]) or _attributes(value) != self.attributes:
             return None
         shadows = {j: shadow for j in added if (shadow := capture(values.items[j])) is not values.items[j]}
         replaced, patched = _compare_pairs(self.shadows, values, pairs, shadows)
         assigned = {keys.items[j]: values.items[j] for j in chain(replaced, added)}
         nested = {keys.items[j]: patch for j, patch in patched.items()}
-        in_order = _count_in_order(pairs)
+        in_order = count_in_order(pairs)
         moved = list(keys.items[in_order:]) if in_order + len(added) < len(keys.items) else []
         patch = ["mapping", removed, assigned, nested, moved] if removed or assigned or nested or moved else None
         return patch, _Mapping(self.cls, keys, _overlay(values, shadows), self.attributes)
@@ -122,7 +123,7 @@ class _Set(_Shadow):
 
     def compare(self, value: set[Any]) -> Change | None:
         members = Lineup(value)
-        _, removed, positions = _match_keys(self.members, members)
+        _, removed, positions = match_keys(self.members, members)
         added = [members.items[j] for j in positions]
         if not are_keys(added):
             return None
@@ -152,15 +153,16 @@ class _Opaque(_Shadow):
     def __init__(self, cls: type, encoded: bytes) -> None:
         self.cls, self.encoded = cls, encoded
 
-    def compare(self, value: Any) -> Change | None:
-        return (None, self) if encode(value, allow_pickle=True) == self.encoded else None
+    def compare(self, value: Any) -> Change:
+        encoded = encode(value, allow_pickle=True)
+        return (None, self) if encoded == self.encoded else (["new", value], _Opaque(self.cls, encoded))
 
     def rough_size(self) -> int:
         return len(self.encoded)
 
 
 def _capture_all(values: Lineup) -> Lineup:
-    return values if set(map(type, values.items)) <= SCALARS else Lineup(map(capture, values.items))
+    return values if set(map(type, values.items)) <= SCALARS else Lineup(tuple(map(capture, values.items)))
 
 
 def _overlay(values: Lineup, shadows: dict[int, Any]) -> Lineup:
@@ -178,7 +180,7 @@ def _compare_pairs(
 ) -> tuple[dict[int, Any], dict[int, Patch]]:
     """The values to replace and the patches to apply, by new position. Adds the new shadows to `shadows`."""
     replaced, patched = {}, {}
-    for shadow, position in _suspects(old, new, pairs):
+    for shadow, position in suspects(old, new, pairs):
         value = new.items[position]
         patch, shadow = compare(shadow, value)
         if shadow is not value:
@@ -190,51 +192,8 @@ def _compare_pairs(
     return replaced, patched
 
 
-def _suspects(old: Lineup, new: Lineup, pairs: list[Run]) -> Iterator[tuple[Any, int]]:
-    """Each shadow that is not plainly the same as its value, with the value's position."""
-    for pair in pairs:
-        for i, j, length in old.unlike_blocks(new, pair):
-            before, after = old.items[i : i + length], new.items[j : j + length]
-            offsets = list(compress(range(length), map(is_not, before, after)))
-            if len(offsets) < SAMPLE or not same_scalars(before, after):
-                yield from ((before[offset], j + offset) for offset in offsets)
-
-
-def _match_keys(old: Lineup, new: Lineup) -> tuple[list[Run], list[Any], list[int]]:
-    """The keys that stayed, as runs; the keys that went; and the positions of those that came."""
-    runs = old.runs(new)
-    loose: dict[Any, int] = {}
-    strangers: list[int] = []
-    for before, after in list(old.gaps(new, runs)):
-        length = before.stop - before.start
-        if length >= SAMPLE and same_scalars(old.items[before], new.items[after][:length]):
-            runs.append(Run(before.start, after.start, length))
-            strangers += range(after.start + length, after.stop)
-        else:
-            loose.update(zip(old.items[before], range(before.start, before.stop), strict=True))
-            strangers += range(after.start, after.stop)
-    added = []
-    for j in strangers:
-        key = new.items[j]
-        if (i := loose.get(key)) is not None and same(old.items[i], key):
-            runs.append(Run(loose.pop(key), j, 1))
-        else:
-            added.append(j)
-    return runs, list(loose), added
-
-
-def _count_in_order(runs: list[Run]) -> int:
-    """How many keys at the start of a mapping were there before, in the same order."""
-    count, previous = 0, -1
-    for run in sorted(runs, key=attrgetter("new")):
-        if run.new != count or run.old < previous:
-            break
-        count, previous = count + run.length, run.old
-    return count
-
-
 def _attributes(mapping: Any) -> bytes | None:
-    return encode(vars(mapping), allow_pickle=True) if type(mapping) is OrderedDict else None
+    return encode(vars(mapping), allow_pickle=True) if type(mapping) is not dict and vars(mapping) else None
 
 
 def _memory(value: Any) -> Memory | None:

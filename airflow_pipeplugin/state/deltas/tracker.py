@@ -21,25 +21,20 @@ class Tracker:
         """The encoded patch that leads to this state. Empty if nothing changed."""
         try:
             patch, shadow = compare(self._shadow, state)
-            pieces = self._encode(patch) if patch else []
+            pieces = self.whole(patch) if patch else []
         except (UnstorableError, RecursionError):
             pass
         else:
             self._shadow = shadow
             return pieces
         # Only the whole state can give the path to the culprit. If it does encode, the patch was merely too deep.
-        self._encode(state)
-        pieces, self._shadow = self._encode(["new", state]), capture(state)
+        self.whole(state)
+        pieces, self._shadow = self.whole(["new", state]), capture(state)
         return pieces
 
-    def snapshot(self, state: Any) -> list[Bytes]:
-        """The whole state, encoded."""
-        pieces = self._encode(state)
-        self._shadow = compare(self._shadow, state)[1]
-        return pieces
+    def whole(self, value: Any) -> list[Bytes]:
+        """A value encoded in full."""
+        return encode_pieces(value, name="state", allow_pickle=self._allow_pickle)
 
     def rough_size(self) -> int:
         return rough_size(self._shadow)
-
-    def _encode(self, value: Any) -> list[Bytes]:
-        return encode_pieces(value, name="state", allow_pickle=self._allow_pickle)

@@ -1,6 +1,6 @@
 """numpy's arrays, scalars and random generators."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -19,8 +19,8 @@ def _reduce_array(array: NDArray[Any]) -> Memory | list[Any]:
         return [dtype_to_descr(array.dtype), array.shape, array.ravel().tolist()]
     if array.dtype.isbuiltin == 2:
         raise UnstorableError(f"an array of the third-party dtype {array.dtype}")
-    order = "F" if array.flags.fnc else "C"  # sums and products can round differently in another order
-    flat = array.ravel("F" if array.flags.fnc else "C")
+    order: Literal["C", "F"] = "F" if array.flags.fnc else "C"  # sums can round differently in another order
+    flat = array.ravel(order)
     data = flat.view(np.uint8).data if flat.nbytes else memoryview(b"")
     return Memory([dtype_to_descr(array.dtype), list(array.shape), order], data)
 
@@ -37,8 +37,8 @@ def _rebuild_array(reduced: Memory | list[Any]) -> NDArray[Any]:
     description, shape, items = reduced
     if isinstance(description, tuple):
         options = dict(zip(("coerce", "na_object"), description, strict=False))
-        return np.array(items, np.dtypes.StringDType(**options)).reshape(shape)  # type: ignore[no-any-return]
-    return np.fromiter(items, descr_to_dtype(description), len(items)).reshape(shape)  # type: ignore[no-any-return]
+        return np.array(items, np.dtypes.StringDType(**options)).reshape(shape)
+    return np.fromiter(items, descr_to_dtype(description), len(items)).reshape(shape)
 
 
 def _reduce_bits(bits: np.random.BitGenerator) -> list[Any]:
@@ -59,11 +59,15 @@ def _rebuild_legacy(state: dict[str, Any]) -> np.random.RandomState:
     return generator
 
 
-def _register_scalar(cls: type[np.generic]) -> None:
+def _register_scalar(cls: type[Any]) -> None:
+    def rebuild(reduced: Memory | list[Any]) -> Any:
+        scalar = _rebuild_array(reduced)[()]
+        return scalar if type(scalar) is cls else cls(scalar)  # two C types may share a dtype
+
     register(
         cls,
         lambda value: _reduce_array(np.asarray(value)),
-        lambda reduced: _rebuild_array(reduced)[()],
+        rebuild,
         tag=f"numpy.{cls.__name__}",
         immutable=cls is not np.void,  # a row of a structured array is a view of it
     )

@@ -1,7 +1,6 @@
 """Types of the standard library."""
 
 import random
-from collections import Counter, OrderedDict
 from datetime import date, datetime, time, timedelta, timezone
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath
 from typing import Any
@@ -31,13 +30,6 @@ def _clock(value: time | datetime) -> list[Any]:
     return [value.hour, value.minute, value.second, value.microsecond, value.tzinfo, value.fold]
 
 
-def _ordered_dict(fields: list[dict[Any, Any]]) -> OrderedDict[Any, Any]:
-    items, attributes = fields
-    value = OrderedDict(items)
-    vars(value).update(attributes)  # a torch module's state keeps its layers' versions in one
-    return value
-
-
 def _random(state: tuple[Any, ...]) -> random.Random:
     generator = random.Random(0)
     generator.setstate(state)
@@ -62,8 +54,6 @@ register(
 register(ZoneInfo, lambda value: value.key, ZoneInfo, tag="ZoneInfo", immutable=True)
 for path in (PosixPath, PurePosixPath, PureWindowsPath):
     register(path, str, path, tag=path.__name__, immutable=True)
-register(OrderedDict, lambda value: [dict(value), vars(value)], _ordered_dict, tag="OrderedDict")
-register(Counter, dict, Counter, tag="Counter")
 register(random.Random, random.Random.getstate, _random, tag="Random")
 register(
     bytearray,

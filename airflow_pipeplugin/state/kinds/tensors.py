@@ -1,5 +1,6 @@
 """torch's tensors and generators. This module loads only once one of them is met."""
 
+import ctypes
 from typing import Any
 
 import torch
@@ -9,8 +10,10 @@ from airflow_pipeplugin.state.kinds.registry import Memory, register
 
 
 def _bytes_of(dense: torch.Tensor) -> memoryview:
-    """The memory of a contiguous tensor on the CPU. Seen as bytes, dtypes that numpy lacks need no special care."""
-    return memoryview(dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy())
+    """The memory of a contiguous tensor on the CPU. `numpy()` lacks bfloat16, and would forbid a later `resize_`."""
+    buffer: Any = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
+    buffer.owner = dense  # keeps the memory alive
+    return memoryview(buffer).cast("B") if dense.nbytes else memoryview(bytearray())
 
 
 def _reduce(tensor: torch.Tensor) -> Memory | list[Any]:
