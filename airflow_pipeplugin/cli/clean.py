@@ -1,0 +1,77 @@
+"""`pipeplugin clean`: delete old runs from a workspace."""
+
+import argparse
+import re
+import time
+
+from airflow_pipeplugin.cli import runs
+from airflow_pipeplugin.runtime import wording
+from airflow_pipeplugin.runtime.attempts import attempt_statuses
+from airflow_pipeplugin.runtime.workspace import RunFolder, RunRecord
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+# All that a run stores. run.json goes last, so that a run which is half deleted is still found.
+_FOLDERS = ("tasks", "inputs", "stopped", "attempts")
+_FILES = ("plan.txt", "plan.pb", "run.json")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--older-than", required=True, type=_seconds, metavar="AGE", help="since a run last did anything: 12h, 30d, 8w"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
+    parser.add_argument(
+        "--unfinished", action="store_true", help="also delete runs that failed or were killed, and could be resumed"
+    )
+    runs.add_filters(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    verb, deleted, spared = "Would delete" if args.dry_run else "Deleted", 0, 0
+    with runs.plain_errors():
+        for folder, record in reversed(runs.find(args)):
+            idle, finished = _idleness(folder, record)
+            if idle is None or idle < args.older_than:
+                continue
+            if not finished and not args.unfinished:
+                spared += 1
+                continue
+            if not args.dry_run:
+                _delete(folder)
+            deleted += 1
+            print(f"{verb} {runs.label(record)} {runs.printable(record.run_id)}, idle for {wording.duration(idle)}")
+    print(f"{verb} {_runs(deleted)}.")
+    if spared:
+        print(f"Kept {_runs(spared)} that did not finish and may be waiting for a retry. Add --unfinished to delete.")
+    return 0
+
+
+def _idleness(folder: RunFolder, record: RunRecord) -> tuple[float | None, bool]:
+    """For how long a run has done nothing, or None while a task runs; and whether it finished."""
+    notes, now = folder.attempts(), time.time()
+    if any(attempt.outcome == "running" for attempt in attempt_statuses(notes, now, private=False)):
+        return None, False
+    last_work = max([record.started, *(note.updated for note in notes)])
+    finished = record.finished is not None and record.finished >= last_work  # else it was cleared, and ran on
+    return now - max(last_work, record.finished or 0), finished
+
+
+def _delete(folder: RunFolder) -> None:
+    nodes = folder.plan().nodes if folder.storage.exists("plan.pb") else ()
+    for storage in [*(folder.on(node.workspace).storage for node in nodes if node.workspace), folder.storage]:
+        for name in _FOLDERS:
+            storage.delete_tree(name)
+        storage.delete(*_FILES)
+        if not storage.list():
+            storage.delete_tree()
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smhdw])", "0s" if text == "0" else text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number with a unit, such as 90s, 45m, 12h, 30d or 8w")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _runs(count: int) -> str:
+    return f"{count} run" + ("" if count == 1 else "s")
