@@ -198,13 +198,15 @@ class Pipe:
 
 
 def _call(part: Any) -> Call:
-    """A source, stage or sink as a call: required fields are arguments, and the others that are set are options."""
+    """A source, stage or sink as a call: its keyword-only fields are the options."""
     args, kwargs = [], {}
     for field in fields(part):
         value = getattr(part, field.name)
         default = field.default if field.default_factory is MISSING else field.default_factory()
-        if default is MISSING and not field.kw_only:
-            args.append(value[0] if field.name == "paths" and len(value) == 1 else value)
-        elif type(value) is not type(default) or value != default:
+        if type(value) is type(default) and value == default:
+            continue
+        if field.kw_only:
             kwargs[field.name] = value
+        else:
+            args.append(value[0] if field.name == "paths" and len(value) == 1 else value)
     return Call(part.name, tuple(args), kwargs)

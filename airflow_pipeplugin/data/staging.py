@@ -15,7 +15,7 @@ def stage(value: Any, setting: Setting) -> Staged:
     assert setting.parts is not None
     data = codec.encode(value, name="records to be shuffled or sharded", allow_pickle=setting.allow_pickle)
     name = f"{setting.generation}-{uuid4().hex}.spill"
-    setting.parts.write(name, data)
+    setting.parts.write(name, data, durable=False)  # what a power cut damages is found out, and made again
     return name, len(data)
 
 

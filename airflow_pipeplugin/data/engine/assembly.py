@@ -12,6 +12,7 @@ from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
 from airflow_pipeplugin.data.engine.layout import SHUFFLED_CHUNK_BYTES, Segment
 from airflow_pipeplugin.data.engine.limit import Limit
+from airflow_pipeplugin.data.engine.memory import Memory
 from airflow_pipeplugin.data.engine.work import Finish, Step
 from airflow_pipeplugin.data.sources.base import Chunks, Source
 from airflow_pipeplugin.data.sources.files import FileSource
@@ -46,10 +47,8 @@ class Assembly:
         self._inputs: dict[int, Assembly] = {}
         self._seen: dict[str, Seen] = {}
         self._chunks: Chunks | None = None
-        self._memory = outer._memory if outer else None
+        self._memory: Memory | None = outer._memory if outer else None
         if outer is None and pipe.remembers and setting.memory is not None:
-            from airflow_pipeplugin.data.engine.memory import Memory
-
             self._memory = Memory(setting.memory, setting, state["memory"] if state else None)
 
     def state(self) -> State:

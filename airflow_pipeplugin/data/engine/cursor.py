@@ -15,7 +15,8 @@ class Cursor(Inlet):
     def __init__(self, chunks: Chunks, state: dict[str, Any] | None, pieces: range | None = None) -> None:
         self._chunks = chunks
         self._pieces = range(len(chunks)) if pieces is None else pieces
-        self._piece, self._chunk = (state["piece"], state["chunk"]) if state else (self._pieces.start, 0)
+        self._piece: int = state["piece"] if state else self._pieces.start
+        self._chunk: int = state["chunk"] if state else 0
 
     def reader(self) -> Chunks:
         return self._chunks

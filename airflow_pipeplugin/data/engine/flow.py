@@ -93,7 +93,7 @@ class Flow:
             self._deciders[turn].commit(change)
         if output.item.position is not None:
             self.inlet.commit(output.item)
-        self.read += output.result.read
+        self.read = self._read_ahead if output.result.last else self.read + output.result.read
         self.rejected += len(output.result.rejected)
         self.done = output.result.last
 
@@ -134,7 +134,9 @@ class Flow:
                     break
                 yield output
         self.inlet.close()
-        self._limit.check_fraction(rejected, self._source_records())
+        if self.inlet.upstream and item.position is None:  # all that the sources gave has come through
+            self._read_ahead = sum(flow._read_ahead for flow in self.inlet.upstream)
+        self._limit.check_fraction(rejected, self._read_ahead)
         yield output
 
     def _work(self) -> Work:
@@ -152,7 +154,3 @@ class Flow:
 
     def _describe(self, item: Item) -> str:
         return "the end of the input" if item.position is None else self.inlet.reader().describe(item.chunk)
-
-    def _source_records(self) -> int:
-        upstream = self.inlet.upstream
-        return sum(flow._source_records() for flow in upstream) if upstream else self._read_ahead

@@ -29,7 +29,7 @@ class Feeding:
     """Its position is the chunks that are committed, and a count of the records delivered from the next one."""
 
     def __init__(self, pipe: Pipe, setting: Setting, state: State | None) -> None:
-        if pipe.remembers and setting.run_key:
+        if pipe.remembers and setting.parts is not None:  # in a task; by itself, a pipe shows all there is
             raise ValueError("only_new and across_runs need a sink: write the records in a task of their own first")
         self._assembly = Assembly(pipe, setting, state)
         self._flow = self._assembly.flow(Finish(Block.records), state["flow"] if state else None)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.sources.base import Chunks
-from airflow_pipeplugin.data.sources.files import join
+from airflow_pipeplugin.data.sources.joining import join
 from airflow_pipeplugin.data.stages.columns import pick
 from airflow_pipeplugin.workers.seeds import derive
 
@@ -64,7 +64,7 @@ class Windows(Chunks):
 
         if not isinstance(block.data, list):
             block.data = block.data.combine_chunks()  # or each `take` would do it again
-        return block, memoryview(np.random.default_rng(derive(self._seed, window)).permutation(len(block)))
+        return block, np.random.default_rng(derive(self._seed, window)).permutation(len(block)).data
 
 
 def share(total: int, number: int, count: int) -> range:

@@ -65,4 +65,4 @@ def _not_none(result: object) -> object:
 def _as_list(result: object) -> list[object]:
     if isinstance(result, dict | str | bytes) or not hasattr(result, "__iter__"):
         raise TypeError(f"the function returned a {type(result).__name__}; return a list of records, or yield them")
-    return list(result)  # type: ignore[call-overload, no-any-return]
+    return list(result)

@@ -61,7 +61,9 @@ def _field_values(rows: Rows, fields: Sequence[str]) -> Any:
 def _fields_of(record: dict[str, Any], fields: Sequence[str]) -> object:
     for name in fields:
         if name not in record:
-            raise KeyError(f"the record has no field {name!r}; it has {', '.join(map(str, record))}")
+            error = KeyError(name)
+            error.add_note(f"The record has no such field. It has: {', '.join(map(str, record))}")
+            raise error
     return itemgetter(*fields)(record)
 
 

@@ -128,6 +128,3 @@ class Seen(HashLog):
                 self._index.add(page)
         new = self._index.add(summary)
         return new.tobytes(), np.frombuffer(summary, "V16")[new].tobytes()
-
-    def drop_index(self) -> None:
-        self._index = None

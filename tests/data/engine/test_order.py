@@ -1,0 +1,111 @@
+"""Shuffles and mixes."""
+
+import gzip
+import shutil
+import tempfile
+from collections import Counter
+from statistics import mean
+
+import pytest
+
+from airflow_pipeplugin import from_chunks, from_dataset, from_items, mix, read_csv, read_jsonl
+from airflow_pipeplugin.data.stream import InputChangedError, Setting
+from tests.support.pipes import feed, jsonl, numbered, numbers, setting_in, write
+
+SORTED = [{"n": n, "label": n // 50} for n in range(1000)]
+
+
+def compressed(folder):
+    jsonl(folder / "a.jsonl", SORTED)
+    (folder / "a.jsonl.gz").write_bytes(gzip.compress((folder / "a.jsonl").read_bytes()))
+    return read_jsonl(folder / "a.jsonl.gz")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda folder: jsonl(folder / "a.jsonl", SORTED),
+        lambda folder: jsonl(folder / "a.jsonl", SORTED, chunk_bytes=30),
+        lambda folder: jsonl(folder / "a.jsonl", SORTED, chunk_bytes=1 << 20),
+        compressed,
+        lambda folder: from_dataset(SORTED),
+        lambda folder: from_chunks(lambda: range(20), lambda label: SORTED[label * 50 : label * 50 + 50]),
+        lambda folder: from_items(numbered(20)).flat_map(lambda r: SORTED[r["n"] * 50 : r["n"] * 50 + 50]),
+    ],
+    ids=["file", "tiny chunks", "one chunk", "gzip", "dataset", "own chunks", "flat_map"],
+)
+def test_shuffle_mixes_sorted_input_and_gives_each_record_once_in_a_new_order(source, tmp_path):
+    pipe = source(tmp_path).shuffle().batch(40)
+    batches = feed(pipe)
+    assert sorted(n for batch in batches for n in batch["n"]) == list(range(1000))
+    assert mean(len(set(batch["label"])) for batch in batches) > 16  # a perfect shuffle gives 17.5
+    assert feed(pipe, Setting(seed=1)) != batches
+
+
+def test_shuffle_mixes_the_public_intents(public_data):
+    batches = read_csv(public_data / "banking77_train.csv").shuffle().batch(64, drop_last=True)
+    assert mean(len(set(batch["category"])) for batch in batches) > 39  # a perfect shuffle gives 42
+
+
+def test_shuffle_does_not_change_what_an_earlier_dedup_or_take_keeps():
+    pipe = from_items(SORTED)
+    assert sorted(numbers(pipe.dedup("label").shuffle())) == list(range(0, 1000, 50))
+    assert sorted(numbers(pipe.take(30).shuffle())) == list(range(30))
+
+
+def test_the_state_of_a_shuffle_is_a_position(tmp_path):
+    stream = jsonl(tmp_path / "a.jsonl", SORTED).shuffle().open(Setting())
+    next(stream)
+    assert len(repr(stream.state()["flow"])) < 200
+
+
+def test_a_staged_shuffle_resumes_without_calling_earlier_functions_again(tmp_path):
+    calls = []
+    pipe = from_items(numbered(60)).flat_map(lambda record: calls.append(record["n"]) or [record]).shuffle()
+    records = feed(pipe, setting_in(tmp_path), stops=[5, 20])
+    assert calls == list(range(60))
+    calls.clear()
+    assert list(write(pipe.write_jsonl(), setting_in(tmp_path), stops=[20, 60])) == records
+    assert len(calls) == 61  # one record was in flight
+
+
+def test_a_shuffle_whose_staged_records_are_gone_stages_them_again(tmp_path):
+    pipe = from_items(numbered(60)).dedup("n").shuffle()
+    stream = pipe.open(setting_in(tmp_path))
+    first = [next(stream) for _ in range(10)]
+    shutil.rmtree(tmp_path / "parts")
+    assert first + list(pipe.open(setting_in(tmp_path), stream.state())) == list(pipe)
+
+
+def test_iterating_leaves_no_temporary_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for _ in from_items(numbered(9)).dedup("n").shuffle():
+        assert list(tmp_path.iterdir())
+        break
+    assert not list(tmp_path.iterdir())
+
+
+def tagged(tag, total):
+    return from_items(numbered(total)).map(lambda record: {**record, "tag": tag})
+
+
+def test_mix_draws_by_weight_and_gives_each_record_once_in_its_inputs_order():
+    pipe = mix([tagged("a", 2000), tagged("b", 1000), tagged("never", 5)], weights=[3, 1, 0])
+    records = feed(pipe, stops=[700], workers=[2, 0])
+    assert 700 < Counter(record["tag"] for record in records[:1000])["a"] < 800
+    for tag, total in [("a", 2000), ("b", 1000), ("never", 0)]:
+        assert numbers(record for record in records if record["tag"] == tag) == list(range(total))
+
+
+def test_the_inputs_of_a_mix_are_shuffled_apart():
+    records = list(mix([tagged("a", 50).shuffle(), tagged("b", 50).shuffle()]))
+    assert numbers(r for r in records if r["tag"] == "a") != numbers(r for r in records if r["tag"] == "b")
+
+
+def test_a_changed_input_of_a_mix_is_not_resumed(tmp_path):
+    pipe = mix([jsonl(tmp_path / "a.jsonl", numbered(30)), tagged("b", 5)])
+    stream = pipe.open(Setting())
+    next(stream)
+    jsonl(tmp_path / "a.jsonl", numbered(31))
+    with pytest.raises(InputChangedError, match=r"a\.jsonl"):
+        pipe.open(Setting(), stream.state())
