@@ -39,3 +39,11 @@ proto:
 .venv/dev: .venv/base
 	$(INSTALL) --editable '.[dev]'
 	touch $@
+
+bench: .venv/dev .venv-peers/ready
+	$(BIN)/python -m benchmarks
+
+.venv-peers/ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@

@@ -48,7 +48,7 @@ class Contender:
 
     @property
     def python(self) -> str:
-        return sys.executable if ".ours" in self.function or self.function.startswith("airflow.") else PEERS_PYTHON
+        return sys.executable if ".ours" in self.function else PEERS_PYTHON
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ class Row:
     options: Callable[[], dict[str, Any]]
     digest: Callable[[Path], Any] | None = None  # of what a contender left in its folder
     memory: bool = False
+
+    @property
+    def has_peers(self) -> bool:
+        return any(contender.python == PEERS_PYTHON for contender in self.contenders)
 
 
 def run_once(row: Row, contender: Contender, *, watch_memory: bool = False) -> Measurement:

@@ -49,9 +49,10 @@ def chart(results: Results) -> str:
         ]
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{height}" font-family="sans-serif" font-size="13">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{height}">',
+            "<style>text { font: 13px sans-serif }</style>",
             '<rect width="100%" height="100%" fill="white"/>',
-            '<text x="10" y="28" font-weight="bold">Speed against the fastest peer</text>',
+            '<text x="10" y="28">Speed against the fastest peer</text>',
             *shapes,
             "</svg>\n",
         ]

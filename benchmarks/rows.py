@@ -88,5 +88,13 @@ def resume_rows(data: Path) -> Iterator[Row]:
         yield Row(f"Resume at {percent}% of 200 MB", contenders, lambda percent=percent: options(percent))
 
 
-def peer_rows(data: Path) -> list[Row]:
-    return [*prepare_rows(data), *feed_rows(), *checkpoint_rows(), *resume_rows(data)]
+def safety_rows(data: Path) -> Iterator[Row]:
+    def pair(function: str) -> list[Contender]:
+        return [Contender(OURS, function, {"commits": True}), Contender("no commits", function, {"commits": False})]
+
+    yield Row("Safety: prepare", pair("safety.ours_prepare"), lambda: {"source": corpus(data, 800), "out": OUT})
+    yield Row("Safety: train", pair("safety.ours_train"), lambda: {"out": OUT})
+
+
+def all_rows(data: Path) -> list[Row]:
+    return [*prepare_rows(data), *feed_rows(), *checkpoint_rows(), *resume_rows(data), *safety_rows(data)]

@@ -42,8 +42,7 @@ def ours(source: str, out: str, variant: str = "") -> None:
         pipe = pipe.map_batches(clean_table, format="arrow")
     else:
         pipe = pipe.filter(keep).map(clean)
-    if variant == "dedup":
-        pipe = pipe.dedup("text")
+        pipe = pipe.dedup("text") if variant == "dedup" else pipe
     pipe.write_parquet(f"{out}/parquet").run(workers=WORKERS, workspace=f"{out}/workspace")
 
 
