@@ -1,7 +1,9 @@
 """Finds every data-flow mistake of a plan in one pass, without running any of the user's code."""
 
+import gc
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.calls import Call
@@ -30,6 +32,19 @@ def analyze_steps(root: pb.Step, calls: Sequence[Call]) -> list[Finding]:
     return _analyze(plan, [("", calls)])
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Analysis keeps what it allocates until it ends, so collections would only walk a large job again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def _analyze(plan: pb.Plan, calls: Iterable[tuple[str, Sequence[Call]]]) -> list[Finding]:
     analyzer = _Analyzer(plan)
     analyzer.on_plan(plan)

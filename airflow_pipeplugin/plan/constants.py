@@ -21,6 +21,7 @@ _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}
 _ARRAY_LIBRARIES = {"numpy", "pyarrow", "torch"}
 _SECRET_NAME = re.compile(r"passw(or)?d|secret|credential|authorization|(api|access|auth|hf)[-_]?(key|token)", re.I)
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
+_URL_TOKEN = re.compile(r"([?&][\w-]{0,30}(?:sig|signature|token|key|password|credential)=)[^&\s'\"]+", re.I)
 
 
 def constant(value: Any, name: str = "") -> pb.Constant:
@@ -38,8 +39,8 @@ def constant(value: Any, name: str = "") -> pb.Constant:
 
 
 def redact(text: str) -> str:
-    """The text without the password of any URL in it."""
-    return _URL_PASSWORD.sub(r"\1:***@", text)
+    """The text without the password or the signature of any URL in it."""
+    return _URL_TOKEN.sub(r"\1***", _URL_PASSWORD.sub(r"\1:***@", text)) if "://" in text else text
 
 
 def name_of(function: Any) -> str:

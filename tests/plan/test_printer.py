@@ -129,6 +129,7 @@ def holding_itself():
         ((object(),), "(<object>,)"),
         (holding_itself(), "[...]"),
         ("postgres://me:hunter2@db/x", "'postgres://me:***@db/x'"),
+        ("https://host/a?v=1&X-Amz-Signature=abc", "'https://host/a?v=1&X-Amz-Signature=***'"),
         ({"password": "hunter2"}, "{'password': '***'}"),
         (Settings(0.1, "hunter2"), "Settings(rate=0.1, api_key='***')"),
     ],

@@ -45,7 +45,7 @@ SOUND = [
     "for b in ctx.feed(data):\n    b = {k: v.cuda() for k, v in b.items()}\n    b['x'] += 1\n    b.update(more)",
     "for b in ctx.feed(data):\n    rows = []\n    for row in b:\n        rows.append(row)",
     "rows = []\nfor b in ctx.feed(data):\n    rows.clear()\n    rows.extend(b)",
-    "for b in ctx.feed(data):\n    for i, p in enumerate(model.parameters()):\n        p -= p.grad\n        p.data += 1",
+    "for b in ctx.feed(data):\n    for i, p in enumerate(model.params()):\n        p -= p.grad\n        p.data += 1",
     "bar, writer = tqdm(), Writer()\nfor b in ctx.feed(data):\n    bar.update(1)\n    writer.add(b)",
     "last = time()\nfor b in ctx.feed(data):\n    if time() - last > 9:\n        last = time()",
     "cache = {}\nfor b in ctx.feed(data):\n    if b not in cache:\n        cache[b] = slow(b)\n    use(cache[b])",
