@@ -16,8 +16,7 @@ from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.runtime import task as runtime
 from airflow_pipeplugin.runtime.workspace import RunFolder
 
-RUN_KEY = "pipeplugin_run"  # the XCom that tells the page where a run's folder is
-DONE_KEY = "pipeplugin_done"
+DONE_KEY = "pipeplugin_done"  # an XCom for the tasks that run whether or not earlier ones succeeded
 
 
 def find_workspace(own: str | None = None) -> str:
@@ -31,23 +30,24 @@ class Attempt:
         self.job, self.compiled, self.context, self.shard = job, job.compiled, context, shard
         self.ti = context["ti"]
         self.host = AirflowHost(context)
-        self.workspace = find_workspace(self.compiled.workspace)
-        self.folder = RunFolder(self.workspace, self.ti.dag_id, job.group_id, self._run_id())
+        self.folder = RunFolder(find_workspace(self.compiled.workspace), self.ti.dag_id, job.group_id, self._run_id())
 
     def start_run(self, inputs: Mapping[str, Any]) -> None:
-        folder = self.folder
-        place = {"dag_id": folder.dag_id, "group_id": folder.group_id, "run_id": folder.run_id}
         params = {name: self.context["params"][name] for name in self.compiled.params}
         inputs = {name: _materialized(value) for name, value in inputs.items()}
         self.host.before_claim()
-        runtime.start_run(self.compiled, folder, params=params, inputs=inputs, logical_date=run_date(self.context))
-        self.ti.xcom_push(RUN_KEY, {"workspace": folder.workspace.url, **place})
+        date = run_date(self.context)
+        try:
+            runtime.start_run(self.compiled, self.folder, params=params, inputs=inputs, logical_date=date)
+        except (TypeError, ValueError) as error:  # a missing or unfit input, which no retry would mend
+            raise AirflowFailException(str(error)) from error
+        self._note_done()
         if not self.compiled.plan.tasks:
-            runtime.finish_run(folder)
+            runtime.finish_run(self.folder)
 
     def run_task(self, task_id: str, phase: str | None) -> dict[str, Any]:
         task = self.compiled.tasks[task_id]
-        if task.always and not self.ti.xcom_pull(self.job.analyze_id, key=RUN_KEY):
+        if task.always and not self._is_done(self.job.analyze_id):
             raise AirflowSkipException("The job never started, so there is nothing to tidy up.")
         epoch = self._epoch() if task.group == "epoch" else None
         with forks_cannot_call_airflow():
@@ -55,15 +55,14 @@ class Attempt:
                 self.compiled, self.folder, task_id, self.host, epoch=epoch, phase=phase, shard=self.shard
             )
         self._announce_sink(task, summary)
-        if task.group == "epoch" and self.job.has_always_task:
-            self.ti.xcom_push(DONE_KEY, True)
+        self._note_done()
         if task.group == self.compiled.plan.tasks[-1].group:
             runtime.finish_run(self.folder)
         return summary
 
     def end_epoch(self, last_tasks: Sequence[str]) -> LoopDecision:
         # For the sake of always-tasks the gate waits for the whole epoch, and so it also runs after a failure.
-        if self.job.has_always_task and not all(self.ti.xcom_pull(task, key=DONE_KEY) for task in last_tasks):
+        if self.job.has_always_task and not all(map(self._is_done, last_tasks)):
             raise AirflowFailException("This epoch did not finish, because an earlier task failed.")
         with forks_cannot_call_airflow():
             stop = runtime.end_epoch(self.compiled, self.folder, self.host, self._epoch())
@@ -75,8 +74,15 @@ class Attempt:
         from airflow_pipeplugin.data.dataset import Dataset
         from airflow_pipeplugin.runtime.run import Run
 
-        value = Run(self.folder)[name]
+        value = Run(self.folder, allow_pickle=self.compiled.allow_pickle)[name]
         return value.url if isinstance(value, Dataset) else value
+
+    def _note_done(self) -> None:
+        if self.job.has_always_task:
+            self.ti.xcom_push(DONE_KEY, True)
+
+    def _is_done(self, task_id: str) -> bool:
+        return bool(self.ti.xcom_pull(task_id, key=DONE_KEY))
 
     def _epoch(self) -> int:
         return self.context["loop"].index if self.job.loops else 1
@@ -93,8 +99,8 @@ class Attempt:
     def _announce_sink(self, task: pb.Task, summary: Mapping[str, Any]) -> None:
         """The asset is named by a template, so its event says which folder was written."""
         for outlet in self.context["outlets"]:
-            if task.pipe.sink and is_sink(outlet, task):
-                self.context["outlet_events"][outlet].extra["url"] = summary["blobs"][task.name]
+            if task.pipe.sink and task.outputs and is_sink(outlet, task):
+                self.context["outlet_events"][outlet].extra["url"] = summary["blobs"][task.outputs[0]]
 
 
 def _materialized(value: Any) -> Any:

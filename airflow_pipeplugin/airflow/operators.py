@@ -1,14 +1,16 @@
 """The operators that a job's DAG is made of."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator, Context, XComArg
+from airflow.sdk import BaseOperator, Context
 
 from airflow_pipeplugin.airflow import options
+from airflow_pipeplugin.airflow.page.link import RunPageLink
 from airflow_pipeplugin.airflow.placed import PlacedJob
 from airflow_pipeplugin.job import Job
+from airflow_pipeplugin.plan.constants import redact
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.pipe import Pipe
@@ -17,6 +19,9 @@ DATASET = "dataset"  # the blob of a DataWorkerOperator that stands alone
 
 
 class _JobOperator(BaseOperator):
+    template_fields: Sequence[str] = ("workspace",)  # so that the page finds it in the stored DAG
+    operator_extra_links = (RunPageLink(),)
+
     def __init__(
         self,
         *,
@@ -32,12 +37,13 @@ class _JobOperator(BaseOperator):
             retries=retries, retry_delay=retry_delay, retry_exponential_backoff=retry_exponential_backoff, **kwargs
         )
         self.job = job
+        self.workspace = job.compiled.workspace and redact(job.compiled.workspace)
 
 
 class AnalyzeJobOperator(_JobOperator):
     """Goes first. It proves that the workspace can be written, and stores the plan, params and inputs there."""
 
-    template_fields = ("xcom_inputs",)
+    template_fields = ("workspace", "xcom_inputs")
     shallow_copy_attrs = ("inputs",)
     ui_color = "#e8e3f7"
 
@@ -45,14 +51,14 @@ class AnalyzeJobOperator(_JobOperator):
         super().__init__(**kwargs)
         # Plain values stay out of the template fields, where text would be rendered and all would be shown.
         self.inputs = dict(inputs or {})
-        self.xcom_inputs = {name: value for name, value in self.inputs.items() if _holds_xcom(value)}
+        self.xcom_inputs = {name: value for name, value in self.inputs.items() if _comes_later(value)}
 
     def execute(self, context: Context) -> None:
         self.job.attempt(context).start_run({**self.inputs, **self.xcom_inputs})
 
 
 class JobTaskOperator(_JobOperator):
-    """Runs one task of a job, or one phase or shard of it. It returns a small summary; the blobs stay in the workspace."""
+    """Runs one task of a job, or one phase or shard of it. It returns a summary; blobs stay in the workspace."""
 
     ui_color = "#dcebfa"
 
@@ -123,5 +129,8 @@ class BlobOperator(_JobOperator):
         return self.job.attempt(context).read_blob(self.blob)
 
 
-def _holds_xcom(value: Any) -> bool:
-    return next(iter(XComArg.iter_xcom_references(value)), None) is not None
+def _comes_later(value: Any) -> bool:
+    """Whether it holds something that Airflow resolves at run time, such as an XComArg or a mapped group's argument."""
+    if isinstance(value, dict | list | tuple):
+        return any(map(_comes_later, value.values() if isinstance(value, dict) else value))
+    return hasattr(value, "iter_references")

@@ -36,11 +36,12 @@ class PlacedJob:
 
     def phases(self, task: pb.Task) -> list[tuple[str | None, bool]]:
         """The name of each of a task's phases, and whether it runs once for each shard."""
-        if task.shards <= 1:
+        pipe = self.compiled.pipe(task)
+        if pipe is None or task.shards <= 1:
             return [(None, False)]
-        from airflow_pipeplugin.runtime.task import task_phases
+        from airflow_pipeplugin.data.engine.shards import phases
 
-        return list(task_phases(self.compiled, task))
+        return list(phases(pipe))
 
     def attempt(self, context: "Context", shard: int | None = None) -> "Attempt":
         from airflow_pipeplugin.airflow.attempt import Attempt  # parsing a DAG file needs no runtime

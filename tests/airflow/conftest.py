@@ -1,0 +1,35 @@
+"""One real Airflow serves all tests marked `scheduler`. They mostly wait, so they run at once, in threads."""
+
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.airflow.scenario import Scene
+from tests.support.airflow import running_airflow
+
+HERE = Path(__file__).parent
+AT_ONCE = 6
+
+# Importing Airflow reads and writes its home, which must not be the developer's own.
+HOME = tempfile.TemporaryDirectory(prefix="airflow-home-")
+os.environ["AIRFLOW_HOME"] = HOME.name
+
+
+@pytest.fixture(scope="session")
+def outcomes(request, tmp_path_factory):
+    """Plays all the selected scenarios. Each test then only collects its own outcome."""
+    folder = tmp_path_factory.mktemp("control")
+    env = {"CONTROL_FOLDER": str(folder), "PYTHONPATH": str(HERE.parents[1])}
+    config = {"core.parallelism": 2 * AT_ONCE, "workers.min_heartbeat_interval": 1}
+    items = [item for item in request.session.items if hasattr(getattr(item, "function", None), "scenario")]
+    with (
+        running_airflow(tmp_path_factory, HERE / "dags", config=config, env=env) as airflow,
+        ThreadPoolExecutor(AT_ONCE) as threads,
+    ):
+        return {
+            item.nodeid: threads.submit(item.function.scenario, Scene(airflow, folder, f"run_{number}"))
+            for number, item in enumerate(items)
+        }
