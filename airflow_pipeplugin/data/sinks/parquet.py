@@ -1,5 +1,6 @@
 """Datasets of Parquet files, all with one schema."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import IO
@@ -25,6 +26,8 @@ _RECORDS_AT_ONCE = 1024
 
 def encode(block: Block) -> Encoded:
     table = block.table()
+    if repeated := [name for name, count in Counter(table.column_names).items() if count > 1]:
+        raise ColumnError(repeated[0], "is there twice. Give each column its own name.").at(block.place(0))
     try:
         data = _to_bytes(table)
     except pa.ArrowNotImplementedError as error:
@@ -34,7 +37,9 @@ def encode(block: Block) -> Encoded:
 
 
 def _to_bytes(table: pa.Table) -> bytes:
-    table = conform(table, padding.padded(table.schema)).replace_schema_metadata()
+    # Whatever else a table's schema says would make parts differ.
+    schema = padding.padded(pa.schema(zip(table.column_names, table.schema.types, strict=True)))
+    table = pa.table(conform(table, schema).columns, schema=schema)
     # Dictionaries and statistics cost time on documents, and gain nothing there.
     short = [
         leaf

@@ -7,6 +7,8 @@ from pyarrow import types
 
 from airflow_pipeplugin.data.block import RecordError
 
+MOST_KEYS = 10_000
+
 
 class ColumnError(RecordError):
     """A column's values have no common type, or one of them cannot be stored."""
@@ -24,6 +26,12 @@ class ColumnError(RecordError):
 
 def inside(column: str, key: str) -> str:
     return f"{column}.{key}" if column else key
+
+
+def check_key_count(count: int, column: str) -> None:
+    """Each key of a dict becomes a column, so dicts keyed by data would take memory by the square."""
+    if column and count > MOST_KEYS:
+        raise ColumnError(column, f"has over {MOST_KEYS:,} different keys. Make it a list or JSON text with map().")
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -60,6 +68,8 @@ def widen(old: pa.DataType, new: pa.DataType, column: str) -> pa.DataType:
         return pa.float64()
     if both(types.is_timestamp) and old.tz and new.tz and old.tz != new.tz:
         return widen(pa.timestamp(old.unit, "UTC"), pa.timestamp(new.unit, "UTC"), column)
+    if both(lambda kind: types.is_decimal(kind) or types.is_integer(kind)) and not both(types.is_integer):
+        old, new = (pa.decimal128(20) if types.is_integer(kind) else kind for kind in (old, new))
     if both(is_text):
         return pa.large_string()
     if not (is_text(old) or is_text(new) or types.is_floating(old) or types.is_floating(new)):
@@ -75,6 +85,7 @@ def _widen_fields(old: Iterable[pa.Field], new: Iterable[pa.Field], column: str)
     merged = {field.name: field.type for field in old}
     for field in new:
         merged[field.name] = widen(merged.get(field.name, pa.null()), field.type, inside(column, field.name))
+    check_key_count(len(merged), column)
     return list(merged.items())
 
 

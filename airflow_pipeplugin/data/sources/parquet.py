@@ -110,6 +110,10 @@ class ParquetChunks(FileChunks):
 
 
 def _block(table: "pa.Table", file: File, rows_before: int) -> Block:
+    from airflow_pipeplugin.data.sinks.padding import unpadded
+    from airflow_pipeplugin.data.sinks.schema import conform
+
+    table = conform(table, unpadded(table.schema))
     return Block(table, range(rows_before + 1, rows_before + 1 + len(table)), partial(Place, file.path))
 
 
@@ -124,7 +128,8 @@ class _Reader:
         self.parquet = pq.ParquetFile(self.window, pre_buffer=False, buffer_size=1 << 20)
         self.columns = columns
         names = self.parquet.schema_arrow.names
-        if missing := [column for column in columns or () if column not in names]:
+        missing = [column for column in columns or () if column not in names]
+        if missing and self.parquet.metadata.num_rows:  # an empty dataset has no columns
             raise RecordError(f"{file.path} has no column {missing[0]!r}. Its columns are {names}")
         self.groups = range(0)
         self.batches: Iterator[pa.RecordBatch] = iter(())

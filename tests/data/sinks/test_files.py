@@ -12,6 +12,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
+from airflow_pipeplugin import read_parquet
 from airflow_pipeplugin.data.block import RecordError, Rejected
 from airflow_pipeplugin.data.sinks import parquet, publish
 from airflow_pipeplugin.data.sinks.base import JsonlSink, ParquetSink
@@ -165,3 +166,9 @@ def test_a_damaged_staged_part_is_never_published(tmp_path, damage):
     with pytest.raises(InputChangedError, match="staged part"):
         publish.publish(sink, staged, [], Setting(parts=parts))
     assert not list((tmp_path / "out").glob("part-*"))
+
+
+def test_our_source_reads_back_empty_dicts_and_empty_output(tmp_path):
+    records = [{"meta": {}, "spans": [{}]}]
+    assert list(read_parquet(write(ParquetSink(), [records], tmp_path))) == records
+    assert list(read_parquet(write(ParquetSink(), [], tmp_path), columns=["text"])) == []

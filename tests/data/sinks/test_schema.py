@@ -50,6 +50,7 @@ def write_column(request, tmp_path):
         ([time(1, 2, 3, 4)], pa.time64("us")),
         ([timedelta(days=-1, microseconds=3)], pa.duration("us")),
         ([Decimal("1.5"), Decimal("100.125")], pa.decimal128(6, 3)),
+        ([Decimal("1.5"), 3], pa.decimal128(21, 1)),
         ([[], None, [1], [None, 2.5]], pa.list_(pa.float64())),
         ([[], [[]], [["a"]]], pa.list_(pa.list_(pa.string()))),
         ([{}, None, {}], pa.struct([])),
@@ -75,6 +76,8 @@ def test_values_are_kept_in_the_narrowest_type_that_holds_them_all(write_column,
         ([np.array(3)], [3], pa.int64()),
         ([np.datetime64("2026-03-01")], [date(2026, 3, 1)], pa.date32()),
         ([np.timedelta64(3, "s")], [timedelta(seconds=3)], pa.duration("s")),
+        ([np.datetime64("2026-03-01T12:00")], [datetime(2026, 3, 1, 12)], pa.timestamp("us")),
+        ([np.ma.array([1, 2], mask=[0, 1])], [[1, None]], pa.list_(pa.int64())),
         ([(1, 2)], [[1, 2]], pa.list_(pa.int64())),
         ([Path("a/b"), "c"], ["a/b", "c"], pa.string()),
     ],
@@ -90,6 +93,30 @@ def test_tensors_are_stored_as_arrays():
 
     record = {"ids": torch.arange(2), "loss": torch.tensor(0.5, requires_grad=True), "e": torch.ones(1).bfloat16()}
     assert to_table([record]).to_pylist() == [{"ids": [0, 1], "loss": 0.5, "e": [1.0]}]
+
+
+def test_pandas_values_keep_their_nanoseconds_and_nulls(write_column):
+    import pandas as pd
+
+    fine = {"at": pd.Timestamp("2026-03-01 00:00:00.000000001"), "took": pd.Timedelta(1)}
+    dataset = write_column([{"at": NOON, "took": pd.NA}, fine, {"at": pd.NaT, "took": timedelta(1)}])
+    expected = [{"at": NOON, "took": None}, fine, {"at": None, "took": timedelta(1)}]
+    assert [record["v"] for record in dataset] == expected
+
+
+@pytest.mark.parametrize(("wrap", "deepest"), [(lambda value: [value], 48), (lambda value: {"a": value}, 95)])
+def test_nesting_that_readers_would_refuse_is_refused(write_column, wrap, deepest):
+    value = 1
+    for _ in range(deepest):
+        value = wrap(value)
+    assert list(write_column([None, value])) == [{"v": None}, {"v": value}]
+    with pytest.raises(RecordError, match=r"line 2: column 'v.* nested more deeply"):
+        write_column([None, wrap(value)])
+
+
+def test_a_table_with_two_columns_of_one_name_is_refused(tmp_path):
+    with pytest.raises(RecordError, match="column 'a' is there twice"):
+        write(ParquetSink(), [pa.table([[1], [2]], ["a", "a"])], tmp_path)
 
 
 def test_keys_that_appear_late_are_kept_at_any_depth(write_column):
@@ -123,6 +150,7 @@ def test_keys_that_appear_late_are_kept_at_any_depth(write_column):
         ([None, {1: 2}], "v", 2),
         ([None, time(1, tzinfo=UTC)], "v", 2),
         ([None, np.array([1j])], "v[]", 2),
+        ([dict.fromkeys(map(str, range(start, start + 5001))) for start in (0, 5001)], "v", 2),
     ],
 )
 def test_what_would_be_changed_or_rounded_is_refused_with_its_column_and_place(write_column, values, column, line):
