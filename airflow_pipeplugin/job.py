@@ -21,8 +21,7 @@ from airflow_pipeplugin.plan.steps import Step, as_seconds, whole_number
 from airflow_pipeplugin.plan.walk import tasks_of
 
 if TYPE_CHECKING:
-    from airflow.sdk import DAG
-
+    from airflow_pipeplugin.airflow.dag import DAG  # type: ignore[attr-defined]  # only that layer names Airflow
     from airflow_pipeplugin.runtime.run import Run
 
 Workspace = str | os.PathLike[str]

@@ -81,9 +81,8 @@ def main():
             building, analysis = map(statistics.median, zip(*runs, strict=True))
             each.append(analysis / size)
             ratio = analysis / building
-            print(
-                f"| {build.__name__} | {size:,} | {building:.3f} | {analysis:.3f} | {ratio:.2f} | {each[-1] * 1e6:.1f} |"
-            )
+            cells = f"{size:,} | {building:.3f} | {analysis:.3f} | {ratio:.2f} | {each[-1] * 1e6:.1f}"
+            print(f"| {build.__name__} | {cells} |")
             if ratio > MAX_RATIO:
                 missed.append(f"{build.__name__}: analysis of {size:,} ops takes {ratio:.1f} times their building")
         if each[-1] > MAX_GROWTH * each[0]:
