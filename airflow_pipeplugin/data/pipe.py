@@ -75,7 +75,7 @@ class Pipe:
         return self._then(Dedup(key, across_runs=across_runs), args)
 
     def shuffle(self, *, window: int | None = None) -> Pipe:
-        """Read chunks in a random order, and mix the records of `window` chunks at a time."""
+        """Read chunks in a random order, and mix at least `window` of their records at a time."""
         return self._then(Shuffle(window=window))
 
     def take(self, n: int) -> Pipe:

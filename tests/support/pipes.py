@@ -42,9 +42,12 @@ def setting_in(folder, **options):
 def drive(open_stream, setting, *, stops=(), workers=(0,), finish=lambda stream: None):
     """All items, and what `finish` gives. After each of `stops` more items, only the stored state lives on."""
     items, saved, stops, workers = [], None, iter(stops), cycle(workers)
-    for generation in count(1):
+    generations = count(1)
+    while True:
         state = codec.decode(saved) if saved else None
-        with closing(open_stream(replace(setting, workers=next(workers), generation=generation), state)) as stream:
+        with closing(
+            open_stream(replace(setting, workers=next(workers), generation=next(generations)), state)
+        ) as stream:
             stop = next(stops, None)
             items += islice(map(next, repeat(stream)), stop)
             if stop is None:

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.data.block import RecordError
+from airflow_pipeplugin.data.engine.barrier import Barrier
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
 from airflow_pipeplugin.data.engine.layout import SHUFFLED_CHUNK_BYTES, Segment
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.memory import Memory
+from airflow_pipeplugin.data.engine.mixer import Mixer
+from airflow_pipeplugin.data.engine.parcel import SENDING
+from airflow_pipeplugin.data.engine.rolling import Rolling
 from airflow_pipeplugin.data.engine.work import Finish, Step
 from airflow_pipeplugin.data.sources.base import Chunks, Source
 from airflow_pipeplugin.data.sources.files import FileSource
 from airflow_pipeplugin.data.sources.items import Items
-from airflow_pipeplugin.data.sources.torch_style import IndexedChunks
-from airflow_pipeplugin.data.stages.base import Decider, Scan
+from airflow_pipeplugin.data.sources.torch_style import IndexedChunks, TorchStyle
+from airflow_pipeplugin.data.stages.base import Decider, Scan, Stage
 from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.mix import Mix
+from airflow_pipeplugin.data.stages.take import Take
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.workers.seeds import derive
 
@@ -59,7 +64,7 @@ class Assembly:
         segment = self.segment(finish, steps)
         inlet = self._inlet(segment, finish, state["inlet"] if state else None)
         setting = self.setting
-        if self._root is not self and not segment.calls_functions and not finish.writes:
+        if finish is SENDING and not segment.calls_functions:
             setting = replace(setting, workers=0)  # its records go to this process anyway
         limit = replace(self.limit, whole=steps is None)
         return Flow(inlet, segment.steps, finish, setting, state, limit=limit, make_decider=self.decider)
@@ -121,16 +126,15 @@ class Assembly:
         source = self.pipe.source
         if not (isinstance(source, Mix) or segment.before) and (units := self.units(segment, finish)) is not None:
             return Cursor(units, state)
+        if segment.shuffle and _may_be_endless(self.pipe, [step.stage for step in segment.before], self.setting):
+            flow = self.flow(SENDING, state["flow"] if state else None, segment.before)
+            return Rolling(flow, segment.shuffle.window, self.setting.seed, state)
         if segment.shuffle:
-            from airflow_pipeplugin.data.engine.barrier import Barrier
-
             return Barrier(partial(self.flow, steps=segment.before), segment, self.setting, state)
         assert isinstance(source, Mix)
         return self._mixer(source, state)
 
     def _mixer(self, mix: Mix, state: State | None) -> Inlet:
-        from airflow_pipeplugin.data.engine.mixer import SENDING, Mixer
-
         flows, weights = list[Flow](), []
         for number, (pipe, weight) in enumerate(zip(mix.pipes, mix.weights or [1] * len(mix.pipes), strict=True)):
             if weight:
@@ -139,6 +143,14 @@ class Assembly:
                 flows.append(self._inputs[number].flow(SENDING, state["inputs"][len(flows)] if state else None))
                 weights.append(weight)
         return Mixer(flows, weights, self.setting.seed, state)
+
+
+def _may_be_endless(pipe: Pipe, stages: Sequence[Stage], setting: Setting) -> bool:
+    if any(isinstance(stage, Take) for stage in stages):
+        return False
+    if isinstance(pipe.source, TorchStyle):
+        return not isinstance(setting.resolve(pipe.source.dataset), Sized)
+    return any(_may_be_endless(inner, inner.stages, setting) for inner in pipe.inputs)
 
 
 def _density(chunks: Chunks) -> int:

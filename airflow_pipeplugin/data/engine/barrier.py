@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from airflow_pipeplugin.data.block import Block
@@ -69,6 +68,8 @@ class Barrier(Inlet):
         self._segment = segment
         self._scratch = None
         if setting.parts is None:
+            from tempfile import TemporaryDirectory
+
             self._scratch = TemporaryDirectory(prefix="pipeplugin-")
             setting = replace(setting, parts=Storage.at(self._scratch.name))
         self._setting = setting

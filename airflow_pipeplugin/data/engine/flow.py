@@ -57,6 +57,10 @@ class Output(NamedTuple):
     result: Result
     changes: dict[int, Any]
 
+    def without_value(self) -> Output:
+        """All that `commit` needs, for holding on to without the records."""
+        return Output(self.item, self.result._replace(value=None), self.changes)
+
 
 class Flow:
     def __init__(
@@ -77,12 +81,12 @@ class Flow:
         self.rejected: int = state["rejected"]
         self.done: bool = state["done"]
         self._read_ahead = self.read
-        self._deciders = {
+        self.deciders = {
             turn: make_decider(step, state["scans"].get(turn))
             for turn, step in enumerate(steps)
             if isinstance(step.stage, Scan)
         }
-        self._changes: dict[int, deque[Any]] = {turn: deque() for turn in self._deciders}
+        self._changes: dict[int, deque[Any]] = {turn: deque() for turn in self.deciders}
         self.outputs = self._outputs()
 
     def commit(self, output: Output) -> None:
@@ -90,7 +94,7 @@ class Flow:
         if output.result.failed:
             return
         for turn, change in output.changes.items():
-            self._deciders[turn].commit(change)
+            self.deciders[turn].commit(change)
         if output.item.position is not None:
             self.inlet.commit(output.item)
         self.read = self._read_ahead if output.result.last else self.read + output.result.read
@@ -100,7 +104,7 @@ class Flow:
     def state(self) -> dict[str, Any]:
         return {
             "inlet": self.inlet.state(),
-            "scans": {turn: decider.state() for turn, decider in self._deciders.items()},
+            "scans": {turn: decider.state() for turn, decider in self.deciders.items()},
             "read": self.read,
             "rejected": self.rejected,
             "done": self.done,
@@ -148,7 +152,7 @@ class Flow:
         return Work(inlet.reader(), steps, self.finish, self._setting.seed, self._limit.skipping, inlet.bad_is_skipped)
 
     def _decide(self, item: Item, turn: int, summary: Any) -> Any:
-        answer, change = self._deciders[turn].decide(summary)
+        answer, change = self.deciders[turn].decide(summary)
         self._changes[turn].append(change)
         return answer
 

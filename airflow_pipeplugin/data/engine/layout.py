@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from math import ceil
+from typing import cast
 
 from airflow_pipeplugin.data.engine.windows import Windows
 from airflow_pipeplugin.data.engine.work import Step
@@ -21,7 +22,8 @@ from airflow_pipeplugin.data.stages.take import Take
 from airflow_pipeplugin.workers.seeds import derive
 
 WINDOW_BYTES = 32 << 20
-WINDOW_CHUNKS = 256
+WINDOW_CHUNKS = 512
+FEWEST_CHUNKS = 16
 SHUFFLED_CHUNK_BYTES = 256 << 10  # finer than usual, so that a window draws on many places of a sorted file
 FEED_RECORDS = 256  # a function may turn a short record, such as a path, into a large one
 BATCHES_IN_A_GROUP = 4
@@ -32,7 +34,7 @@ class Segment:
     """The steps that one flow runs, and the shuffle and the steps that come before them."""
 
     steps: list[Step]
-    shuffle: Step | None = None
+    shuffle: Shuffle | None = None
     before: Sequence[Step] = ()
     feeds: bool = False  # its records go to the parent, not to storage
 
@@ -43,7 +45,7 @@ class Segment:
             after.insert(0, before.pop())
         if not before:
             return cls(_taking_early(after, skipping), feeds=feeds)
-        shuffle = before.pop()
+        shuffle = cast(Shuffle, before.pop().stage)
         while before and isinstance(before[-1].stage, Map | Filter | Split):  # these do not care about order
             after.insert(0, before.pop())
         return cls(_taking_early(after, skipping), shuffle, before, feeds)
@@ -74,7 +76,7 @@ class Segment:
         if self.shuffle is None:
             width, slices = max(1, records // density), ceil(density / records)
             return chunks if width == slices == 1 else Windows(chunks, width=width, slices=slices)
-        width = max(1, min(self._window(chunks), len(chunks)))
+        width = _window_width(chunks, density, self.shuffle.window)
         slices = max(1, width * density // records)
         return Windows(chunks, width=width, slices=slices, seed=derive(seed, "shuffle"))
 
@@ -87,12 +89,14 @@ class Segment:
     def _batch_size(self) -> int:
         return max([0, *(stage.size or 0 for _, stage in self.steps if isinstance(stage, MapBatches))])
 
-    def _window(self, chunks: Chunks) -> int:
-        assert self.shuffle is not None
-        assert isinstance(self.shuffle.stage, Shuffle)
-        sample = range(0, len(chunks), 1 + len(chunks) // 1000)
-        weight = sum(map(chunks.weight, sample)) // max(len(sample), 1)
-        return self.shuffle.stage.window or min(WINDOW_CHUNKS, max(2, WINDOW_BYTES // max(weight, 1)))
+
+def _window_width(chunks: Chunks, density: int, records: int | None) -> int:
+    """How many chunks a shuffle mixes at a time."""
+    sample = range(0, len(chunks), 1 + len(chunks) // 1000)
+    weight = sum(map(chunks.weight, sample)) // max(len(sample), 1)
+    usual = min(WINDOW_CHUNKS, max(2, WINDOW_BYTES // max(weight, 1)))
+    width = usual if records is None else max(min(usual, FEWEST_CHUNKS), ceil(records / density))
+    return max(1, min(width, len(chunks)))
 
 
 def _taking_early(steps: list[Step], skipping: bool) -> list[Step]:

@@ -10,11 +10,10 @@ from typing import Any
 
 from airflow_pipeplugin.data.block import Block, Place
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet, Output
-from airflow_pipeplugin.data.engine.parcel import unwrap, wrap
-from airflow_pipeplugin.data.engine.work import Finish, Item
+from airflow_pipeplugin.data.engine.parcel import Carried, unwrap
+from airflow_pipeplugin.data.engine.work import Item
 from airflow_pipeplugin.workers.seeds import derive
 
-SENDING = Finish(wrap)
 FIRST_RECORDS = 8  # chunks start small and grow, since nobody knows how long the mix is
 MOST_RECORDS = 512
 
@@ -48,17 +47,7 @@ class _Tap:
         block = unwrap(output.result.value)
         block.data = block.records()
         block.bad = [bad for bad in reversed(block.bad) if bad.origin >= self.used]
-        return output._replace(result=output.result._replace(value=None)), block
-
-
-class _Carried:
-    """Reads chunks that carry their records."""
-
-    def read(self, chunk: Block) -> Block:
-        return chunk
-
-    def describe(self, chunk: Block) -> str:
-        return f"the mixed records from {chunk.place(0)} on" if len(chunk) else "the end of the mix"
+        return output.without_value(), block
 
 
 class Mixer(Inlet):
@@ -72,8 +61,8 @@ class Mixer(Inlet):
         self._used: list[int] = list(state["used"]) if state else [0] * len(flows)
         self._drawn: deque[list[tuple[list[Output], int]]] = deque()  # for each item ahead, how far each input came
 
-    def reader(self) -> _Carried:
-        return _Carried()
+    def reader(self) -> Carried:
+        return Carried()
 
     def items(self) -> Iterator[Item]:
         taps = [_Tap(flow, used) for flow, used in zip(self.upstream, self._used, strict=True)]

@@ -7,6 +7,7 @@ from dataclasses import astuple
 from typing import Any
 
 from airflow_pipeplugin.data.block import Block, Place, Rejected
+from airflow_pipeplugin.data.engine.work import Finish
 
 Parcel = dict[str, Any]
 
@@ -30,3 +31,16 @@ def unwrap(parcel: Parcel) -> Block:
         lambda index: Place(files[places[2 * index]], places[2 * index + 1]),
         [Rejected(*bad) for bad in parcel["bad"]],
     )
+
+
+SENDING = Finish(wrap)
+
+
+class Carried:
+    """Reads the chunks that the parent has put together from parcels. They carry their records."""
+
+    def read(self, chunk: Block) -> Block:
+        return chunk
+
+    def describe(self, chunk: Block) -> str:
+        return f"{chunk.place(0)} and {len(chunk) - 1} more records" if len(chunk) else "an empty chunk"

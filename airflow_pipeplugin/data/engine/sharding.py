@@ -100,9 +100,12 @@ class Sharding:
 
 class _Shard(Collecting):
     def result(self) -> State:
-        state = self.flow.state()
-        hashes = next(iter(state["scans"].values()), None)
-        return {"parts": self.parts, "rejected": self.rejected, "read": state["read"], "hashes": hashes}
+        result: State = {"parts": self.parts, "rejected": self.rejected, "read": self.flow.read}
+        for hashes in self.flow.deciders.values():
+            assert isinstance(hashes, HashLog)
+            hashes.flush()
+            result["hashes"] = hashes.state()
+        return result
 
 
 @dataclass

@@ -15,6 +15,29 @@ from airflow_pipeplugin.data.stages.columns import pick
 from airflow_pipeplugin.workers.seeds import derive
 
 
+class Window:
+    """The records of some blocks, in order or, with a seed, permuted."""
+
+    def __init__(self, blocks: Sequence[Block], seed: int | None) -> None:
+        block = self._block = join([block for block in blocks if len(block) or block.bad] or blocks)
+        self._order: Sequence[int] = range(len(block))
+        if seed is not None:
+            import numpy as np
+
+            self._order = np.random.default_rng(seed).permutation(len(block)).data
+            block.bad = [replace(bad, origin=-1) for bad in block.bad]  # ahead of every record
+            if not isinstance(block.data, list):
+                block.data = block.data.combine_chunks()  # or each slice would do it again
+
+    def slice(self, number: int, count: int) -> Block:
+        block = self._block
+        span = share(len(block), number, count)
+        indexes = self._order[span.start : span.stop]
+        stop = span.stop + (number == count - 1)
+        bad = [bad for bad in block.bad if span.start <= bisect_left(block.origins, bad.origin) < stop]
+        return Block(pick(block.data, indexes), [block.origins[index] for index in indexes], block.locate, bad)
+
+
 class Windows(Chunks):
     """Each piece is one slice. A worker keeps the window that it read last, as its next slices lie there too.
 
@@ -28,25 +51,18 @@ class Windows(Chunks):
         if seed is not None:
             self._order = array("q", self._order)
             random.Random(seed).shuffle(self._order)
-        self._kept: tuple[int, Block, Sequence[int]] | None = None
+        self._kept: dict[int, Window] = {}
 
     def __len__(self) -> int:
         return self._windows * self._slices
 
     def read(self, chunk: int) -> Block:
         window, number = divmod(chunk, self._slices)
-        if self._kept is None or self._kept[0] != window:
-            self._kept = None  # never hold two windows
-            self._kept = window, *self._load(window)
-        _, block, order = self._kept
-        span = share(len(block), number, self._slices)
-        indexes = order[span.start : span.stop]
-        if self._seed is None:
-            stop = span.stop + (number == self._slices - 1)
-            bad = [bad for bad in block.bad if span.start <= bisect_left(block.origins, bad.origin) < stop]
-        else:
-            bad = [] if number else [replace(bad, origin=-1) for bad in block.bad]
-        return Block(pick(block.data, indexes), [block.origins[index] for index in indexes], block.locate, bad)
+        if window not in self._kept:
+            self._kept.clear()
+            blocks = [self._chunks.read(next(self._chunks.split(piece))) for piece in self._members(window)]
+            self._kept[window] = Window(blocks, None if self._seed is None else derive(self._seed, window))
+        return self._kept[window].slice(number, self._slices)
 
     def describe(self, chunk: int) -> str:
         first, *others = self._members(chunk // self._slices)
@@ -55,16 +71,6 @@ class Windows(Chunks):
 
     def _members(self, window: int) -> list[int]:
         return sorted(self._order[index] for index in share(len(self._order), window, self._windows))
-
-    def _load(self, window: int) -> tuple[Block, Sequence[int]]:
-        block = join([self._chunks.read(next(self._chunks.split(piece))) for piece in self._members(window)])
-        if self._seed is None:
-            return block, range(len(block))
-        import numpy as np
-
-        if not isinstance(block.data, list):
-            block.data = block.data.combine_chunks()  # or each `take` would do it again
-        return block, np.random.default_rng(derive(self._seed, window)).permutation(len(block)).data
 
 
 def share(total: int, number: int, count: int) -> range:

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from airflow_pipeplugin.data.loader import collate as loader
 from airflow_pipeplugin.data.stages.columns import Data, to_columns
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_NUMERIC_KINDS = "biufc"
 
 
 def collate(data: Data) -> Any:
@@ -30,15 +32,19 @@ def _column(values: list[Any]) -> Any:
         array = np.array(values)
         rounded = int in kinds and array.dtype.kind == "f" and array.tolist() != values
         return values if rounded or array.dtype.hasobject else array
-    if all(hasattr(kind, "__array__") for kind in kinds):
-        return np.array(list(map(np.asarray, values))) if len(set(map(np.shape, values))) == 1 else values
+    if all(map(_is_numeric_array, values)) and len({value.shape for value in values}) == 1:
+        return loader.collate(values, tensors=False)
     if kinds <= {list, tuple} and len(set(map(len, values))) == 1 and _starts_with_number(values):
         try:
             array = np.array(values)
         except ValueError:  # ragged further in
             return values
-        return array if array.dtype.kind in "biufc" else values
+        return array if array.dtype.kind in _NUMERIC_KINDS else values
     return values
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return value.dtype.kind in _NUMERIC_KINDS if isinstance(value, np.ndarray) else loader.is_tensor(value)
 
 
 def _starts_with_number(value: Any) -> bool:

@@ -19,10 +19,10 @@ class Mix:
 
     def __post_init__(self) -> None:
         if not isinstance(self.pipes, Sequence) or not self.pipes:
-            raise TypeError(f"mix takes a list of one or more pipes, not {self.pipes!r}")
+            raise TypeError(f"mix takes a list of one or more pipes, not {self.pipes!r:.80}")
         for pipe in self.pipes:
             if not hasattr(pipe, "stages") or pipe.sink is not None:
-                raise TypeError(f"mix takes pipes that have no sink, not {pipe!r}")
+                raise TypeError(f"mix takes pipes that have no sink, not {pipe!r:.80}")
         object.__setattr__(self, "pipes", tuple(self.pipes))
         if self.weights is None:
             return

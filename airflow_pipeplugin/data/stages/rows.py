@@ -46,7 +46,7 @@ class Rows:
     def of(cls, block: Block, *, skipping: bool, bad_is_skipped: bool) -> Rows:
         origins = block.origins
         faults = [
-            Fault(bisect_left(origins, bad.origin), bad if skipping or bad_is_skipped else RecordError(str(bad)))
+            Fault(bisect_left(origins, bad.origin), bad if skipping or bad_is_skipped else _unparsed(bad))
             for bad in block.bad
         ]
         rows = cls(block.data, partial(place_in, Block([], origins, block.locate)), faults, skipping, len(block))
@@ -137,6 +137,12 @@ class Rows:
 def place_in(block: Block, index: int) -> Place:
     """An index of -1 stands for a batch made only of what earlier chunks left over."""
     return block.place(index) if index >= 0 else Place("the end of the input", 0)
+
+
+def _unparsed(bad: Rejected) -> RecordError:
+    error = RecordError(str(bad))
+    error.add_note("Mend the record, or set such records aside with skip_errors().")
+    return error
 
 
 def _is_outside_trouble(error: BaseException | None) -> bool:

@@ -4,6 +4,7 @@ import gzip
 import shutil
 import tempfile
 from collections import Counter
+from itertools import count, islice
 from statistics import mean
 
 import pytest
@@ -40,6 +41,38 @@ def test_shuffle_mixes_sorted_input_and_gives_each_record_once_in_a_new_order(so
     assert sorted(n for batch in batches for n in batch["n"]) == list(range(1000))
     assert mean(len(set(batch["label"])) for batch in batches) > 16  # a perfect shuffle gives 17.5
     assert feed(pipe, Setting(seed=1)) != batches
+
+
+class Counting:
+    """An iterable dataset with no length."""
+
+    def __init__(self, end=None):
+        self.end = end
+
+    def __iter__(self):
+        return ({"n": n} for n in islice(count(), self.end))
+
+
+@pytest.mark.parametrize("route", [lambda pipe: pipe, lambda pipe: mix([pipe.dedup("n")])], ids=["alone", "mixed"])
+def test_an_endless_dataset_is_shuffled_a_window_at_a_time(route):
+    pipe = route(from_dataset(Counting())).shuffle(window=300).take(700)
+    records = feed(pipe)
+    assert len(set(numbers(records))) == 700
+    assert 250 < max(numbers(records[:30])) < 330
+    assert feed(pipe, stops=[10, 200, 95, 200], workers=[2, 0]) == records
+
+
+@pytest.mark.parametrize("end", [0, 40, 45])
+def test_a_dataset_of_unknown_length_is_shuffled_to_its_end(end, tmp_path):
+    pipe = from_dataset(Counting(end)).flat_map(lambda r: [r] * (1 + 0 // (r["n"] - 7))).shuffle(window=20)
+    dataset = write(pipe.skip_errors(1).write_jsonl(), setting_in(tmp_path), stops=[1, 1, 1])
+    assert sorted(numbers(dataset)) == [n for n in range(end) if n != 7]
+    assert [rejected.line for rejected in dataset.rejected] == [8] * bool(end)
+
+
+def test_a_window_bounds_how_many_places_are_mixed_at_a_time(tmp_path):
+    first = next(iter(jsonl(tmp_path / "a.jsonl", numbered(20_000)).shuffle(window=2000).batch(500)))
+    assert 20 < len({n // 80 for n in first["n"]}) < 60
 
 
 def test_shuffle_mixes_the_public_intents(public_data):
