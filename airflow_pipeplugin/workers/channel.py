@@ -1,11 +1,11 @@
 """Messages between two processes. Only small frames cross the socket; the rest lies in shared memory."""
 
-import io
 import pickle
 import select
 import socket
 import struct
 import threading
+from types import SimpleNamespace
 from typing import Any
 
 from airflow_pipeplugin.workers.packing import Packed, Packer, unpack
@@ -38,14 +38,15 @@ class Channel:
 
     def send(self, message: Message) -> None:
         """Sending to a process that has gone does nothing: `receive` will tell."""
-        file = io.BytesIO()
-        self._pickler(file, protocol=5).dump(message)
-        data = file.getvalue()
+        parts: list[Any] = []
+        self._pickler(SimpleNamespace(write=parts.append), protocol=5).dump(message)
+        parts = [pickle.PickleBuffer(part).raw() for part in parts]
+        size = sum(map(len, parts))
         with self._lock:
-            if len(data) <= _LONGEST_INLINE:
-                self._write(_FRAME.pack(_INLINE, len(data)) + data)
+            if size <= _LONGEST_INLINE:
+                self._write(b"".join([_FRAME.pack(_INLINE, size), *parts]))
             else:
-                self._write(_FRAME.pack(*self._outgoing.store(data)))
+                self._write(_FRAME.pack(*self._outgoing.copy(parts)))
 
     def receive(self, timeout: float | None = None) -> Message | None:
         """The next message, or None if none came in time. Raises `EOFError` once the other end is closed."""
@@ -58,8 +59,10 @@ class Channel:
                 raise EOFError
             slot, size = _FRAME.unpack(frame)
             if slot != _NEW_SLOT:
-                data = self._socket.recv(size) if slot == _INLINE else self._incoming.copy((slot, size))
-                message: Message = pickle.loads(data)
+                span = (slot, size)
+                message: Message = (
+                    pickle.loads(self._socket.recv(size)) if slot == _INLINE else self._incoming.load(span)
+                )
                 return message
             if not descriptors:
                 raise OSError("Could not receive shared memory: this process has too many open files (see ulimit -n)")

@@ -55,6 +55,6 @@ def _keep_watch(outbox: Outbox, parent: int) -> None:
     """Send values that wait behind slow work, and end with the parent where the kernel does not see to that."""
     while os.getppid() == parent:
         time.sleep(_LONGEST_HOLD)
-        if outbox.due():
+        if outbox.late():
             outbox.flush()
     os._exit(1)

@@ -36,8 +36,11 @@ class Outbox:
             self._nbytes += size
         return size
 
-    def due(self) -> bool:
-        return self._nbytes >= MESSAGE_BYTES or perf_counter() - self._since >= MESSAGE_SECONDS
+    def full(self) -> bool:
+        return self._nbytes >= MESSAGE_BYTES
+
+    def late(self) -> bool:
+        return perf_counter() - self._since >= MESSAGE_SECONDS
 
     def flush(self, *, pause: bool = False, stop: bool = False) -> bool:
         """Send what has gathered, and say whether there was anything. Another thread may call this."""

@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from airflow_pipeplugin.workers.slots import IncomingSlots, OutgoingSlots, Span
@@ -64,35 +65,56 @@ def unpack(packed: Packed, slots: IncomingSlots) -> Any:
         return pickle.loads(packed)
     body, spans = packed
     buffers = [slots.view(span) for span in spans]
-    return pickle.loads(body if isinstance(body, bytes) else slots.view(body), buffers=buffers)
+    return pickle.loads(body, buffers=buffers) if isinstance(body, bytes) else slots.load(body, buffers)
+
+
+class ComingTensor:
+    """An array that arrives as a tensor, which spares the worker making one and taking it apart again."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild_tensor, _layout(self.array)
+
+
+def _layout(array: Any) -> tuple[tuple[int, ...], str, Any]:
+    if array.nbytes < LARGE:
+        return array.shape, array.dtype.char, bytearray(array.tobytes())
+    return array.shape, array.dtype.char, pickle.PickleBuffer(array if array.flags.c_contiguous else array.copy())
 
 
 def _reduce_array(array: Any) -> Any:
     dtype = array.dtype
-    if dtype.kind not in "biufc" or not dtype.isnative or not array.size:
-        return array.__reduce_ex__(5)
-    if not array.flags.c_contiguous:
-        array = array.copy()
-    data = bytearray(array.data) if array.nbytes < LARGE else pickle.PickleBuffer(array)
-    return type(array), (array.shape, dtype.char, data)
+    return (type(array), _layout(array)) if dtype.kind in "biufc" and dtype.isnative else array.__reduce_ex__(5)
 
 
 def _reduce_tensor(tensor: Any) -> Any:
+    """Torch's own way would send all of the tensor that this one is a view of."""
     torch = sys.modules["torch"]
     if tensor.requires_grad or vars(tensor):
         return tensor.__reduce_ex__(5)
     try:
         if tensor.dtype is torch.bfloat16:  # numpy has no such type
             return _as_bfloat16, (tensor.view(torch.int16),)
-        return as_tensor, (tensor.numpy(),)
+        return _rebuild_tensor, _layout(tensor.numpy())
     except (TypeError, RuntimeError):  # sparse, quantized, or on another device
         return tensor.__reduce_ex__(5)
 
 
-def as_tensor(array: Any) -> Any:
+def _rebuild_tensor(shape: tuple[int, ...], dtype: str, data: Any) -> Any:
+    array, from_numpy = _constructors()
+    return from_numpy(array(shape, dtype, data))
+
+
+@cache
+def _constructors() -> tuple[Any, Any]:
+    import numpy
     import torch
 
-    return torch.from_numpy(array)
+    return numpy.ndarray, torch.from_numpy
 
 
 def _as_bfloat16(tensor: Any) -> Any:

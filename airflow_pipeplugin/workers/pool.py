@@ -166,7 +166,7 @@ class Pool:
         """Answer each question whose step is decided for all earlier items, and renew the credit that ran out."""
         decided = math.inf
         for ticket in window:
-            if ticket.spent or (ticket.ended and not ticket.error):
+            if ticket.ended and not ticket.error:
                 continue
             question = ticket.question
             if question and question.step not in ticket.answers and question.step <= decided:
@@ -177,4 +177,4 @@ class Pool:
                 except Exception as error:
                     ticket.fail(error)
             ticket.drive(_ITEM_CREDIT, self._prefetch)
-            decided = min(decided, max(ticket.answers, default=-math.inf))
+            decided = min(decided, max(ticket.answers)) if ticket.answers else -math.inf

@@ -55,6 +55,8 @@ class ProcessWorker(Worker):
 
     def dismiss(self) -> None:
         """Let an idle worker leave in good order. Nobody wants what a busy one is making."""
+        if not self._finalize.still_active():
+            return
         if set(self.client.open) <= {protocol.CONTROL}:
             self._channel.send(protocol.Terminate(protocol.CONTROL))
             self._deadline = monotonic() + _GRACE_SECONDS
@@ -64,7 +66,9 @@ class ProcessWorker(Worker):
     def end(self, last_words: Callable[[Message], None] = lambda _: None) -> str:
         """Wait for a dismissed worker, or kill it. Says how it ended."""
         try:
-            while message := self._channel.receive(max(0, self._deadline - monotonic())):
+            while self._finalize.still_active() and (
+                message := self._channel.receive(max(0, self._deadline - monotonic()))
+            ):
                 last_words(message)
         except EOFError:
             self._process.join(0.1)  # it is exiting, and a kill might hide why

@@ -4,8 +4,9 @@ Each message belongs to a numbered conversation, in which one request is open at
 a stream: it stays open through `Values` until one of them is marked `pause`, or another reply comes.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import msgspec
 
 CONTROL = 0  # the conversation about the worker itself
 
@@ -21,29 +22,24 @@ class Ask(NamedTuple):
     summary: Any
 
 
-@dataclass(slots=True)
-class Message:
+class Message(msgspec.Struct):
     conversation: int
 
 
-@dataclass(slots=True)
 class Epoch(Message):
     """Drop all streams and take this seed. The first one also builds the work."""
 
     seed: int
 
 
-@dataclass(slots=True)
 class Terminate(Message):
     pass
 
 
-@dataclass(slots=True)
 class Length(Message):
     pass
 
 
-@dataclass(slots=True)
 class Item(Message):
     """Send the values of this key, at most `credit` of them."""
 
@@ -52,14 +48,12 @@ class Item(Message):
     singly: bool = False  # hold no value back, because this work has killed a worker
 
 
-@dataclass(slots=True)
 class Reset(Message):
     """Start an iterable at this position."""
 
     key: Any
 
 
-@dataclass(slots=True)
 class Next(Message):
     """Send at most `credit` more values. After a `Question` it carries the answer."""
 
@@ -68,17 +62,14 @@ class Next(Message):
     answer: Any = None
 
 
-@dataclass(slots=True)
 class Done(Message):
     pass
 
 
-@dataclass(slots=True)
 class Size(Message):
     length: int
 
 
-@dataclass(slots=True)
 class Values(Message):
     values: list[Any]
     nbytes: int
@@ -87,38 +78,31 @@ class Values(Message):
     stop: bool = False  # spares a `Stop` of its own
 
 
-@dataclass(slots=True)
 class Question(Message):
     step: int
     summary: Any
 
 
-@dataclass(slots=True)
 class Stop(Message):
     pass
 
 
-@dataclass(slots=True)
 class InvalidState(Message):
     """`Next` came before a reset, or after a stop."""
 
 
-@dataclass(slots=True)
 class Error(Message):
     failure: Any  # the exception, or from another process its `Failure`
 
 
-@dataclass(slots=True)
 class OutOfRange(Error):
     """There is no such item."""
 
 
-@dataclass(slots=True)
 class Working(Message):
     """A notice that the worker has turned to another than its oldest stream, which is then to blame if it dies."""
 
 
-@dataclass(slots=True)
 class Log(Message):
     """A notice with the fields of a log record."""
 

@@ -60,7 +60,7 @@ def restore_globals(state: dict[str, Any]) -> None:
 
 
 class OwnGenerators:
-    """Inside each `with`, the global generators go on with a seeded sequence of their own. The caller's are put back."""
+    """Inside each `with`, the global generators go on with a sequence of their own. The caller's are put back."""
 
     def __init__(self, seed: int) -> None:
         self.used = False  # whether anything was drawn

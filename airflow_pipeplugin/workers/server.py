@@ -105,7 +105,7 @@ class Server:
 
     def _run(self, conversation: int, credit: int, singly: bool, answer: Any) -> Message | None:
         outbox, advance, sent = self._outbox, self._streams[conversation].values.send, 0
-        while credit and sent < REQUEST_BYTES:
+        for made in range(1, credit + 1):
             try:
                 value = advance(answer)
             except StopIteration:
@@ -113,9 +113,12 @@ class Server:
                 return None if outbox.flush(stop=True) else protocol.Stop(conversation)
             if type(value) is Ask:
                 return protocol.Question(conversation, *value)
+            answer = None
             sent += outbox.put(value)
-            credit, answer = credit - 1, None
-            if credit and (singly or outbox.due()):
+            # A first value may well be the only one, so its size alone neither sends it nor pauses the stream.
+            if made == credit or (made > 1 and sent >= REQUEST_BYTES):
+                break
+            if singly or outbox.late() or (made > 1 and outbox.full()):
                 if not self._role.workers:
                     break  # the caller can take the values only once we return
                 outbox.flush()

@@ -5,6 +5,8 @@ import logging
 import os
 import signal
 import sys
+from functools import lru_cache
+from typing import Any
 
 import threadpoolctl
 
@@ -45,8 +47,8 @@ def share_of_cores(workers: int) -> int:
 
 def prepare_fork(threads: int) -> int:
     """A child would wait for ever for the OpenMP threads of its parent: end them, or else allow it only one."""
-    if threads > 1:
-        for library in threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers:
+    for library in _native_pools(len(sys.modules)):
+        if threads > 1 and library.user_api == "openmp":
             pause = getattr(library.dynlib, "omp_pause_resource_all", None)
             if pause is None or pause(_OMP_PAUSE_SOFT):
                 return 1
@@ -58,9 +60,19 @@ def limit_threads(threads: int) -> None:
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     threads = min(threads, int(wanted) or threads) if wanted.isdecimal() else threads
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
-    threadpoolctl.threadpool_limits(threads)
+    for library in _native_pools(len(sys.modules)):
+        if library.num_threads > threads:
+            library.set_num_threads(threads)
+            # OpenBLAS has now restarted its threads, which would spin for a while. It starts them again when needed.
+            getattr(library.dynlib, "blas_thread_shutdown_", lambda: None)()
     after_import("torch", "threads", lambda torch: torch.set_num_threads(threads))
     after_import("pyarrow", "threads", lambda pyarrow: pyarrow.set_cpu_count(threads))
+
+
+@lru_cache(maxsize=1)
+def _native_pools(modules_loaded: int) -> list[Any]:
+    """Finding them takes milliseconds, so forked workers inherit the list."""
+    return list(threadpoolctl.ThreadpoolController().lib_controllers)
 
 
 def log_levels() -> dict[str, int]:

@@ -1,9 +1,11 @@
-"""Arrays that are born in shared memory, so that sending them copies nothing."""
+"""Values that are made to be sent: arrays born in shared memory, and tensors put together on arrival."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from airflow_pipeplugin.workers.packing import ComingTensor
 
 # Set in a worker process.
 lend: Callable[[int], memoryview] | None = None
@@ -14,6 +16,15 @@ def shared_array(shape: tuple[int, ...], dtype: Any) -> Any:
     import numpy as np
 
     return np.ndarray(shape, dtype, lend(math.prod(shape) * dtype.itemsize) if lend else None)
+
+
+def as_tensor(array: Any) -> Any:
+    """A tensor for the work to yield. In a worker process it becomes one only on arrival."""
+    if lend:
+        return ComingTensor(array)
+    import torch
+
+    return torch.from_numpy(array)
 
 
 @contextmanager

@@ -6,9 +6,11 @@ A slot has no name and takes no room in /dev/shm, so it ends with the last proce
 import ctypes
 import mmap
 import os
+import pickle
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 # A slot's first byte says whether it is in use. The data follow, aligned for any array.
 _HEADER = 64
@@ -39,8 +41,12 @@ class OutgoingSlots:
         lendable = self._lent and isinstance(data, memoryview) and not data.readonly
         if lendable and (span := self._lent.pop(_address(data), None)):
             return span[0], len(data)
-        span, view = self._take(len(data))
-        view[:] = data
+        return self.copy([data])
+
+    def copy(self, parts: Sequence[bytes | memoryview]) -> Span:
+        span, view = self._take(sum(map(len, parts)))
+        for part in parts:
+            view[: len(part)], view = part, view[len(part) :]
         return span
 
     def close(self) -> None:
@@ -79,11 +85,13 @@ class IncomingSlots:
         finally:
             os.close(descriptor)
 
-    def copy(self, span: Span) -> bytes:
+    def load(self, span: Span, buffers: Sequence[memoryview] = ()) -> Any:
+        """Unpickle what a slot holds, and free it."""
         slot = self._slots[span[0]]
-        data = slot[_HEADER : _HEADER + span[1]]
-        slot[0] = 0
-        return data
+        try:
+            return pickle.loads(memoryview(slot)[_HEADER : _HEADER + span[1]], buffers=buffers)
+        finally:
+            slot[0] = 0
 
     def view(self, span: Span) -> memoryview:
         """The slot is freed when the last view of it is collected. A caller who holds many gets copies."""

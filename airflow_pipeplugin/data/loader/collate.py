@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from airflow_pipeplugin.workers.packing import LARGE, as_tensor
-from airflow_pipeplugin.workers.sharing import shared_array
+from airflow_pipeplugin.workers.packing import LARGE
+from airflow_pipeplugin.workers.sharing import as_tensor, shared_array
 
 _NUMBERS = "biufc"
+_SCALARS = (int, float, np.bool_, np.number)
 
 
 def collate(samples: Sequence[Any], tensors: bool) -> Any:
     """One batch from its samples: arrays and numbers are stacked, text stays a sequence, containers keep their form."""
     first = samples[0]
-    if isinstance(first, np.ndarray | int | float):
-        array = _stack_arrays(samples) if isinstance(first, np.ndarray) else _stack_numbers(samples)
-    elif type(first) is tuple:
+    if type(first) is tuple:
         return [collate(column, tensors) for column in _columns(samples)]
+    if isinstance(first, np.ndarray):
+        array = _stack_arrays(samples)
+    elif isinstance(first, _SCALARS):
+        array = _stack_numbers(samples)
     elif isinstance(first, str | bytes):
         return samples
     elif isinstance(first, Mapping):
@@ -30,7 +33,7 @@ def collate(samples: Sequence[Any], tensors: bool) -> Any:
         batch = _stack_tensors(samples)
         return batch if tensors else batch.numpy(force=True)
     else:
-        array = _stack_numbers(samples) if isinstance(first, np.bool_ | np.number) else None
+        array = None
     if not tensors:
         return _stack_mixed(samples) if array is None else array
     return _collate_in_torch(samples) if array is None else as_tensor(array)
@@ -91,7 +94,7 @@ def _stack_arrays(arrays: Sequence[Any]) -> Any:
     """None unless they are alike and numeric."""
     first = arrays[0]
     dtype, shape = first.dtype, first.shape
-    if dtype.kind not in _NUMBERS:
+    if dtype.kind not in _NUMBERS or not dtype.isnative:
         return None
     if first.nbytes * len(arrays) < LARGE:
         try:
@@ -110,7 +113,7 @@ def _stack_arrays(arrays: Sequence[Any]) -> Any:
 def _stack_numbers(numbers: Sequence[Any]) -> Any:
     """None unless they are of one kind."""
     batch = np.array(numbers)
-    return batch if batch.dtype == np.dtype(type(numbers[0])) and batch.ndim == 1 else None
+    return batch if batch.dtype == type(numbers[0]) and batch.dtype.kind in _NUMBERS else None
 
 
 def _stack_tensors(samples: Sequence[Any]) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from airflow_pipeplugin.data.loader.collate import is_tensor
+from airflow_pipeplugin.workers.packing import ComingTensor
 
 _SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
 
@@ -21,7 +22,9 @@ def digest(value: Any, previous: int) -> int:
 
 def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
     """`depth` limits how far the attributes of objects are followed."""
-    if is_tensor(value):
+    if isinstance(value, ComingTensor):
+        value = value.array
+    elif is_tensor(value):
         flat = value.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
         value = flat.view(sys.modules["torch"].uint8).numpy()
     if isinstance(value, np.ndarray | np.generic):

@@ -13,7 +13,7 @@ from airflow_pipeplugin.workers.pool import Pool
 
 
 class Epoch(ABC):
-    """A `Stream` of batches. `start` is the loader's state when it began, and `order` is None for an iterable dataset."""
+    """A `Stream` of batches. `start` is the loader's state when it began. An iterable dataset has no `order`."""
 
     def __init__(self, options: Options, pool: Pool, start: State, order: Order | None) -> None:
         self.finished = False

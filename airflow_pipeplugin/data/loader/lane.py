@@ -11,6 +11,7 @@ from airflow_pipeplugin.data.loader.recipe import Recipe
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.state.delta import IncrementalWorkerState
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
+from airflow_pipeplugin.workers.positions import seed_at
 from airflow_pipeplugin.workers.protocol import Ask
 from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
 from airflow_pipeplugin.workers.sharing import nothing_shared
@@ -82,7 +83,8 @@ class _Lane:
             run = yield Ask(number, None)
             if not run:
                 break
-            yield self._step(self._work.recipe.batch(self._dataset, run[0], start.seed, number))
+            seed_at(start.seed, number)
+            yield self._step(self._work.recipe.batch(self._dataset, run[0]))
         yield self._step(None, ended=True)
 
     def read(self) -> Generator[Step, None, None]:

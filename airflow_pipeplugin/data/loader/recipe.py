@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from airflow_pipeplugin.data.loader.collate import collate, convert, holds_tensor
 from airflow_pipeplugin.data.loader.datasets import fetch, is_torch
 from airflow_pipeplugin.workers.info import get_worker_info
-from airflow_pipeplugin.workers.seeds import derive, seed_globals
+from airflow_pipeplugin.workers.positions import PositionSeeder
 
 # Batches that follow each other: the epoch's seed, the first one's number, and the indices of each.
 Run = tuple[int, int, Any]
@@ -31,21 +32,21 @@ class Recipe:
             tensors = "torch" in sys.modules and holds_tensor(samples[0] if self.batched else samples)
         return collate(samples, tensors) if self.batched else convert(samples, tensors)
 
-    def batch(self, dataset: Any, indices: Any, seed: int, number: int) -> Any:
-        """Batch `number` of an indexed dataset. Seeding by position lets any worker make it."""
-        seed_globals(derive(seed, number))
+    def batch(self, dataset: Any, indices: Any) -> Any:
         return self.collate(fetch(dataset, indices) if self.batched else dataset[indices])
 
     def make_work(self) -> Callable[[Run], Generator[Any, None, None]]:
         if self.worker_init_fn and (info := get_worker_info()):
             self.worker_init_fn(info.id)
-        whole = self.batched and self.tensors and not self.collate_fn
-        return self._slice_run if whole and is_torch(self.dataset, "TensorDataset", exactly=True) else self._fetch_run
+        if self.batched and self.tensors and is_torch(self.dataset, "TensorDataset", exactly=True):
+            return self._slice_run
+        return partial(self._fetch_run, PositionSeeder())
 
-    def _fetch_run(self, run: Run) -> Generator[Any, None, None]:
+    def _fetch_run(self, seeder: PositionSeeder, run: Run) -> Generator[Any, None, None]:
+        """Seeding by position lets any worker make any batch."""
         seed, first, batches = run
-        for number, indices in enumerate(batches if isinstance(batches, list) else batches.tolist(), first):
-            yield self.batch(self.dataset, indices, seed, number)
+        keys = batches if isinstance(batches, list) else batches.tolist()
+        return seeder.map(partial(self.batch, self.dataset), keys, seed, first)
 
     def _slice_run(self, run: Run) -> Generator[Any, None, None]:
         """A `TensorDataset` gives a whole batch in one step."""
