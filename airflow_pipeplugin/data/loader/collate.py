@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from airflow_pipeplugin.workers.info import get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.packing import LARGE
 from airflow_pipeplugin.workers.sharing import as_tensor, shared_array
 
@@ -131,7 +132,12 @@ def _collate_in_torch(samples: Sequence[Any]) -> Any:
     """Torch has its own rules for mixed types, and users may have registered more."""
     from torch.utils.data import default_collate
 
-    return default_collate(samples)
+    info = get_worker_info()
+    set_worker_info(None)  # in a worker, torch would stack into /dev/shm
+    try:
+        return default_collate(samples)
+    finally:
+        set_worker_info(info)
 
 
 def _stack_mixed(samples: Sequence[Any]) -> Any:

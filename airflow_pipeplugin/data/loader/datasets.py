@@ -2,7 +2,9 @@
 
 import copy
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from types import GeneratorType
 from typing import Any
 
 from airflow_pipeplugin.workers.server import OutOfRangeError
@@ -51,6 +53,17 @@ def private_copy(dataset: Any) -> Any:
         with suppress(Exception):
             vars(clone)[name] = copy.deepcopy(value)
     return clone
+
+
+def rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
+    """For loops and `islice`, which call `__iter__` again: that winds back a dataset that is its own iterator."""
+    return iterator if isinstance(iterator, GeneratorType) else _advance(iterator)
+
+
+def _advance(iterator: Iterator[Any]) -> Iterator[Any]:
+    with suppress(StopIteration):
+        while True:
+            yield next(iterator)
 
 
 def fetch(dataset: Any, indices: list[Any]) -> Any:

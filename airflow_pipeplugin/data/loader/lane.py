@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.loader.datasets import is_stateful, load, private_copy, saved
+from airflow_pipeplugin.data.loader.datasets import is_stateful, load, private_copy, rest_of, saved
 from airflow_pipeplugin.data.loader.digest import digest
 from airflow_pipeplugin.data.loader.recipe import Recipe
 from airflow_pipeplugin.data.stream import InputChangedError
@@ -112,10 +112,10 @@ class _Lane:
     def _iterate(self, state: Any) -> None:
         self._open(state)
         self._iterator, self._exhausted = iter(self._dataset), False
-        self._samples: Iterator[Any] = self._iterator
+        self._samples: Iterator[Any] = rest_of(self._iterator)
         if self._start.id and not self._sharded and not self._start.position["worker"]:
             # What comes before the dataset asks which worker it is, the first lane has given already.
-            self._samples = (sample for sample in self._iterator if self._info.consulted)
+            self._samples = (sample for sample in rest_of(self._iterator) if self._info.consulted)
 
     def _begin(self) -> list[Any]:
         if self._start.carried is not None:

@@ -8,7 +8,7 @@ import copy
 from itertools import islice
 from typing import Any
 
-from airflow_pipeplugin.data.loader.datasets import is_stateful, is_torch, load, saved
+from airflow_pipeplugin.data.loader.datasets import is_stateful, is_torch, load, rest_of, saved
 from airflow_pipeplugin.data.loader.digest import digest
 from airflow_pipeplugin.data.loader.states import capture_sampler, restore_sampler
 from airflow_pipeplugin.data.stream import InputChangedError
@@ -54,9 +54,9 @@ class SamplerOrder:
         own = mark["own"]
         with self._generators:
             load(self._sampler, own and own["sampler"])
-            self._indices = iter(self._sampler) if not (own and mark["ended"]) else iter(())
+            self._iterate()
             self._stateful = is_stateful(self._sampler) or is_stateful(self._indices)
-            self._ended = False
+            self._ended = bool(own and mark["ended"])
             if own:
                 load(self._indices, own["iterator"])
                 self._marks, self._read = {consumed: mark}, consumed
@@ -71,13 +71,17 @@ class SamplerOrder:
             )
         self._marks = {consumed: mark}
 
+    def _iterate(self) -> None:
+        self._indices = iter(self._sampler)
+        self._rest = rest_of(self._indices)
+
     def _read_up_to(self, end: int, replaying: bool = False) -> None:
         size = self._size or 1
         while self._read < end and not self._ended:
-            indices = list(islice(self._indices, size))
+            indices = list(islice(self._rest, size))
             if not indices and not self._read:  # it was saved at the end of an epoch, and has only now wound back
-                self._indices = iter(self._sampler)
-                indices = list(islice(self._indices, size))
+                self._iterate()
+                indices = list(islice(self._rest, size))
             self._ended = len(indices) < size
             if not indices or (self._ended and self._drop_last):
                 return

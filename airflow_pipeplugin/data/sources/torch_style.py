@@ -86,12 +86,12 @@ class IterableChunks(Chunks):
         return f"from_dataset, samples {chunk.first + 1} to {chunk.first + len(chunk.samples)}"
 
     def _chunks(self) -> Iterator[Samples]:
-        from airflow_pipeplugin.data.loader.datasets import is_stateful, private_copy
+        from airflow_pipeplugin.data.loader.datasets import is_stateful, private_copy, rest_of
         from airflow_pipeplugin.workers.seeds import OwnGenerators
 
         generators, first = OwnGenerators(self.seed), 0
         with generators:
-            source = iter(private_copy(self.dataset) if is_stateful(self.dataset) else self.dataset)
+            source = rest_of(iter(private_copy(self.dataset) if is_stateful(self.dataset) else self.dataset))
         for number in count():
             size = chunk_size(first, LARGE_CHUNK_SAMPLES)
             with generators:

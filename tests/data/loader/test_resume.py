@@ -1,0 +1,156 @@
+import io
+
+import pytest
+import torch
+from torch.utils import data
+from torchdata.stateful_dataloader import sampler as torchdata_samplers
+
+from airflow_pipeplugin import Loader
+from airflow_pipeplugin.data.stream import InputChangedError, Setting
+from airflow_pipeplugin.state import codec
+from tests.data.loader import support
+from tests.data.loader.support import Augmented, epoch, plain
+
+
+class RewindingSampler:
+    def __init__(self):
+        self.read = self.epochs = 0
+
+    def __iter__(self):
+        while self.read < 7:
+            self.read += 1
+            yield (self.read + self.epochs) % 7
+        self.read, self.epochs = 0, self.epochs + 1
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def streaming():
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"n": list(range(7))})
+    return rows.to_iterable_dataset(num_shards=3).map(lambda row: {"noise": support.noise()[0]})
+
+
+CASES = {
+    "shuffled": lambda: {"dataset": Augmented(), "shuffle": True},
+    "random sampler": lambda: {"dataset": Augmented(), "sampler": data.RandomSampler(range(7))},
+    "sampler with a generator": lambda: {
+        "dataset": Augmented(),
+        "sampler": data.WeightedRandomSampler([1] * 7, 7, generator=torch.Generator().manual_seed(1)),
+    },
+    "stateful sampler": lambda: {"dataset": Augmented(), "sampler": RewindingSampler()},
+    "stateful sampler iterator": lambda: {
+        "dataset": Augmented(),
+        "sampler": torchdata_samplers.RandomSampler(range(7)),
+    },
+    "stateful distributed sampler": lambda: {
+        "dataset": Augmented(),
+        "sampler": torchdata_samplers.StatefulDistributedSampler(range(7), num_replicas=1, rank=0),
+    },
+    "stateful indexed": lambda: {"dataset": support.Counting(), "shuffle": True},
+    "replayed": lambda: {"dataset": support.Sharded()},
+    "read once": lambda: {"dataset": support.Unsharded()},
+    "sharded by worker_init_fn": lambda: {"dataset": support.Bounded(), "worker_init_fn": support.shard_by_bounds},
+    "stateful iterable": lambda: {"dataset": support.Stateful()},
+    "stateful persistent": lambda: {"dataset": support.Stateful(), "persistent_workers": True},
+    "stateful iterator": lambda: {"dataset": support.WithCursor()},
+    "its own iterator": lambda: {"dataset": support.OwnCursor()},
+    "hugging face streaming": lambda: {"dataset": streaming()},
+}
+
+
+def stored(state):
+    file = io.BytesIO()
+    torch.save(codec.decode(codec.encode(state)), file)
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+def record(loader, epochs):
+    """The batches of each epoch, and every state on the way with the epoch and position at which it resumes."""
+    batches, states = [], [(0, 0, loader.state_dict())]
+    for number in range(epochs):
+        batches.append([])
+        for batch in loader:
+            batches[-1].append(plain(batch))
+            states.append((number, len(batches[-1]), loader.state_dict()))
+        states.append((number + 1, 0, loader.state_dict()))
+    return batches, states
+
+
+@pytest.mark.parametrize(("first", "later"), [(2, 0), (2, 1), (2, 3), (0, 2)])
+@pytest.mark.parametrize("case", CASES)
+def test_state_at_every_position_resumes_with_other_workers_and_into_the_next_epoch(case, first, later):
+    batches, states = record(Loader(**CASES[case](), batch_size=2, num_workers=first), epochs=3)
+    assert len(batches[0]) == len(batches[2]) == 4
+    assert batches[0] != batches[1]
+    for number, position, state in states[: 11 if not later else 6]:
+        resumed = Loader(**CASES[case](), batch_size=2, num_workers=later)
+        resumed.load_state_dict(stored(state))
+        assert epoch(resumed) == batches[number][position:], (number, position)
+        if number < 2:
+            assert epoch(resumed) == batches[number + 1], (number, position)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_stream_resumes_again_and_again_and_looking_ahead_changes_nothing(case):
+    def opened(workers, state=None):
+        torch.manual_seed(0)
+        return Loader(**CASES[case](), batch_size=2).open(Setting(seed=3, workers=workers), state)
+
+    expected = [plain(batch) for batch in iter(opened(2).__next__, None)]
+    stream, got = opened(2), []
+    while True:
+        state, generator = codec.encode(stream.state()), torch.get_rng_state()
+        more = stream.has_next()
+        assert (codec.encode(stream.state()), generator.tolist()) == (state, torch.get_rng_state().tolist())
+        if not more:
+            break
+        got.append(plain(next(stream)))
+        stream.close()
+        stream = opened(len(got) % 2, codec.decode(codec.encode(stream.state())))
+    stream.close()
+    assert got == expected
+
+
+def test_a_resume_puts_a_distributed_sampler_back_in_its_epoch():
+    def loader():
+        return Loader(range(12), 2, sampler=data.DistributedSampler(range(12), num_replicas=1, rank=0))
+
+    first, second = loader(), loader()
+    first.sampler.set_epoch(5)
+    batches = iter(first)
+    next(batches)
+    second.load_state_dict(first.state_dict())
+    assert epoch(second) == epoch(batches)
+
+
+def after_one_batch(loader):
+    next(iter(loader))
+    return loader.state_dict()
+
+
+def test_replayed_data_that_differs_is_refused():
+    resumed = Loader(iter([1, 5, 3, 4]), 2, num_workers=1)
+    resumed.load_state_dict(after_one_batch(Loader(iter([1, 2, 3, 4]), 2)))
+    with pytest.raises(InputChangedError, match="differ from those read before"):
+        list(resumed)
+
+
+def test_a_sampler_that_gives_other_indices_is_refused():
+    resumed = Loader(range(4), 2, sampler=[1, 0, 2, 3])
+    resumed.load_state_dict(after_one_batch(Loader(range(4), 2, sampler=[0, 1, 2, 3])))
+    with pytest.raises(InputChangedError, match="other indices"):
+        list(resumed)
+
+
+def test_a_state_that_does_not_fit_shows_the_saved_and_the_current_value():
+    state = after_one_batch(Loader(range(8), 2))
+    with pytest.raises(InputChangedError, match="samples was 8 and is 9, batch_size was 2 and is 3"):
+        Loader(range(9), 3).load_state_dict(state)
+    with pytest.raises(ValueError, match="another library"):
+        Loader(range(8), 2).load_state_dict({"_num_yielded": 1})

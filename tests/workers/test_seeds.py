@@ -1,0 +1,54 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from airflow_pipeplugin.state import codec
+from airflow_pipeplugin.workers.positions import PositionSeeder, seed_at
+from airflow_pipeplugin.workers.seeds import capture_globals, derive, restore_globals, seed_globals
+from tests.workers.support import run
+
+
+def draws():
+    return random.gauss(), np.random.normal(), torch.rand(1).item()
+
+
+def test_workers_are_seeded_by_the_formula_of_torch():
+    base = derive(7, "train", 3)
+    for worker, got in enumerate(run(lambda _: (draws() for _ in "x"), range(2), seed=base)):
+        random.seed(base + worker)
+        torch.manual_seed(base + worker)
+        np.random.seed(np.random.SeedSequence([worker, base & 0xFFFFFFFF, base >> 32, 0]).generate_state(4))
+        assert got == draws()
+
+
+def test_no_two_epochs_or_workers_share_a_seed():
+    seeds = [derive(seed, "train", epoch) + worker for seed in range(20) for epoch in range(50) for worker in range(16)]
+    assert len(set(seeds)) == len(seeds)
+
+
+@pytest.mark.parametrize("devices", [False, True])
+def test_captured_generators_can_be_stored_and_restored(devices):
+    seed_globals(1, devices=devices)
+    draws()
+    stored = codec.encode(capture_globals())
+    expected = draws()
+    seed_globals(2)
+    restore_globals(codec.decode(stored))
+    assert draws() == expected
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.random, lambda: torch.rand(1).item()])
+@pytest.mark.parametrize("drawing", [range(0), range(100), [55, 56, 90]], ids=["never", "always", "rarely"])
+def test_skipping_needless_seeding_changes_no_result(draw, drawing):
+    calls = []
+
+    def make(position):
+        calls.append(position)
+        return draw() if position in drawing else None
+
+    seeder = PositionSeeder()
+    got = [value for first in range(0, 100, 20) for value in seeder.map(make, range(first, first + 20), 9, first)]
+    assert len(calls) <= 100 + (len(drawing) == 3)
+    assert got == [seed_at(9, position) or make(position) for position in range(100)]
