@@ -124,11 +124,12 @@ class _Encoder:
         what = f"of type {cls.__module__}.{cls.__qualname__}".replace("builtins.", "")
         if kind := kind_of(cls):
             try:
-                reduced = kind.reduce(value)
+                return [kind.tag, self.tree(kind.reduce(value))]
             except UnstorableError as error:
                 what = str(error)
-            else:
-                return [kind.tag, self.tree(reduced)]
+            except _Refusal as refusal:
+                refusal.path = f" (inside the {cls.__name__})"  # users know nothing of its reduced form
+                raise
         if not self.allow_pickle:
             raise _Refusal(what)
         try:

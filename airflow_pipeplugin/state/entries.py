@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.state.codec import decode
@@ -14,7 +13,6 @@ from airflow_pipeplugin.state.storage import Bytes, Storage
 log = logging.getLogger(__name__)
 
 NAME = re.compile(r"(\d+)-(\d+)\.(snapshot|delta)")
-READERS = 16  # requests at once, where each waits for a network
 
 
 class Entry(NamedTuple):
@@ -65,7 +63,7 @@ class Entries:
         problems: list[str] = []
         for snapshot in reversed([entry for entry in entries if entry.kind == "snapshot"]):
             try:
-                state = self._decode(snapshot, self._read(snapshot))
+                state = self._decode(snapshot, self._read(snapshot.name))
             except DamagedError as error:
                 problems.append(str(error))
                 continue
@@ -79,8 +77,9 @@ class Entries:
         """Apply the consecutive deltas after a snapshot. Gives the state and the last entry that counted."""
         later = [entry for entry in entries if entry > last]
         deltas = [entry for entry in later if entry.generation == last.generation and entry.kind == "delta"]
+        contents = self._storage.each(self._read, [entry.name for entry in deltas])
         try:
-            for entry, data in zip(deltas, self._read_all(deltas), strict=True):
+            for entry, data in zip(deltas, contents, strict=True):
                 if entry.number != last.number + 1:
                     break
                 state, last = apply(state, self._decode(entry, data)), entry
@@ -90,19 +89,11 @@ class Entries:
             problems.append(f"An entry before {later[-1].name} is missing, so the journal is damaged.")
         return state, last
 
-    def _read(self, entry: Entry) -> bytes:
+    def _read(self, name: str) -> bytes:
         try:
-            return self._storage.read(entry.name)
+            return self._storage.read(name)
         except FileNotFoundError:
             return b""  # as good as damaged
-
-    def _read_all(self, entries: list[Entry]) -> Iterable[bytes]:
-        if self._storage.local_path:
-            return map(self._read, entries)
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(READERS) as pool:
-            return list(pool.map(self._read, entries))
 
     def _decode(self, entry: Entry, data: bytes) -> Any:
         try:

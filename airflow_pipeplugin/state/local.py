@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from airflow_pipeplugin.state.storage import Data, FileInfo, Storage, join, pieces
+from airflow_pipeplugin.state.errors import StorageError
+from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, join, pieces
 
 TEMPORARY = ".pipeplugin-tmp"  # ends the name of a file that is not yet whole
 
@@ -36,6 +37,13 @@ class LocalStorage(Storage):
                 os.link(temporary, path)
             except FileExistsError:
                 return False
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+                raise StorageError(
+                    f"Cannot create {path} only if it is absent: its disk has no hard links. "
+                    "Use another disk, or for a mounted bucket its own URL, such as s3://conn_id@bucket/prefix."
+                ) from error
         _sync(os.path.dirname(path))
         return True
 
@@ -88,16 +96,19 @@ class LocalStorage(Storage):
     def unfinished(self) -> dict[str, str]:
         return {child: child[1:].rsplit(".", 2)[0] for child in _children(self.url) if child.endswith(TEMPORARY)}
 
-    def walk(self, name: str = "", *, recursive: bool = True) -> builtins.list[FileInfo]:
+    def walk(self, name: str = "", *, recursive: bool = True, only: Filter = bool) -> builtins.list[FileInfo]:
         files = []
-        for child in self.list(name):
+        for bare in self.list(name):
+            child = join(name, bare)
             try:
-                files.append(self.stat(join(name, child)))
+                files.append(self.stat(child))
             except IsADirectoryError:
-                files += self.walk(join(name, child)) if recursive else []
+                files += self.walk(child, only=only) if recursive else []
             except FileNotFoundError:
-                continue  # deleted since it was listed
-        return sorted(files)
+                # One that was deleted since it was listed is no loss. A broken link would be input silently left out.
+                if only(child) and not bare.startswith(".") and os.path.islink(self._path(child)):
+                    raise FileNotFoundError(f"{self._path(child)} is a broken link. Mend or remove it.") from None
+        return sorted(file for file in files if only(file.name))
 
     def delete(self, *names: str) -> None:
         for name in names:

@@ -7,6 +7,8 @@ import errno
 import io
 import os
 import pickle
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, BinaryIO
@@ -15,10 +17,12 @@ import fsspec
 from fsspec.dircache import DirCache
 
 from airflow_pipeplugin.state import connections
+from airflow_pipeplugin.state.errors import StorageError
 from airflow_pipeplugin.state.retries import http_status, with_retries
-from airflow_pipeplugin.state.storage import Data, FileInfo, Storage, join, pieces
+from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, T, join, pieces
 
 READ_AHEAD = 1 << 20
+REQUESTS_AT_ONCE = 10
 VERSION_FIELDS = ("ETag", "etag", "generation")  # S3 and HTTP, Azure, Google
 TIME_FIELDS = ("LastModified", "last_modified", "mtime", "created")
 
@@ -132,17 +136,34 @@ class RemoteStorage(Storage):
         children = self._children(name, recursive=False)
         return [child.rstrip("/") for child, details in children if details["type"] == "directory"]
 
-    def walk(self, name: str = "", *, recursive: bool = True) -> builtins.list[FileInfo]:
+    def walk(self, name: str = "", *, recursive: bool = True, only: Filter = bool) -> builtins.list[FileInfo]:
         return sorted(
             _file_info(join(name, child), details)
             for child, details in self._children(name, recursive)
-            if details["type"] == "file" and not child.endswith("/")
+            if details["type"] == "file" and not child.endswith("/") and only(join(name, child))
         )
 
+    def each(self, request: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
+        self._client.get()  # after a fork it is rebuilt once, before the threads need it
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(request, names))
+
+    def probe(self) -> None:
+        filesystem = self._client.get()
+        # fsspec's default looks first and writes second. That passes a probe, and loses a race.
+        if not filesystem.async_impl and type(filesystem).pipe_file is fsspec.AbstractFileSystem.pipe_file:
+            raise StorageError(
+                f"{self.url} has no atomic create-if-absent, so two attempts could overwrite each other's commits. "
+                "Use a disk, or a store with conditional writes such as S3."
+            )
+        super().probe()
+
     def delete(self, *names: str) -> None:
-        for name in names:  # not fsspec's rm, which takes a name with brackets for a pattern
-            with suppress(FileNotFoundError):
-                self._call("rm_file", name)
+        self.each(self._delete, names)  # not fsspec's rm, which takes a name with brackets for a pattern
+
+    def _delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._call("rm_file", name)
 
     def delete_tree(self, name: str = "") -> None:
         self.delete(*(file.name for file in self.walk(name)))

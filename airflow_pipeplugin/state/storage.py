@@ -6,14 +6,16 @@ import builtins
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from airflow_pipeplugin.state.errors import StorageError
 
 Bytes = bytes | bytearray | memoryview
 Data = Bytes | Iterable[Bytes]  # several pieces are written one after another, which spares joining them
+Filter = Callable[[str], bool]
+T = TypeVar("T")
 
 WILDCARD = re.compile(r"[*?[]")
 
@@ -80,8 +82,8 @@ class Storage(ABC):
         """The bare names of the files and folders directly in a folder, sorted. A missing folder has none."""
 
     @abstractmethod
-    def walk(self, name: str = "", *, recursive: bool = True) -> builtins.list[FileInfo]:
-        """The files in a folder, sorted by name."""
+    def walk(self, name: str = "", *, recursive: bool = True, only: Filter = bool) -> builtins.list[FileInfo]:
+        """The files in a folder, sorted by name, or those whose name `only` accepts."""
 
     @abstractmethod
     def delete(self, *names: str) -> None:
@@ -90,6 +92,10 @@ class Storage(ABC):
     @abstractmethod
     def delete_tree(self, name: str = "") -> None:
         """Delete a folder, if it exists, with all that is in it."""
+
+    def each(self, request: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
+        """Make a request for each name, several at once where each waits for a network. Results keep their order."""
+        return map(request, names)
 
     def unfinished(self) -> dict[str, str]:
         """The hidden files in this folder that are being written, or whose writer was killed, with their aims."""
@@ -106,8 +112,11 @@ class Storage(ABC):
         folders = [""]
         for part in parts[:deep]:
             folders = [join(folder, name) for folder in folders for name in self._candidates(folder, part)]
-        found = (file for folder in folders for file in self.walk(folder, recursive="**" in parts))
-        return sorted(file for file in found if _matches(file.name.split("/")[deep:], parts[deep:]))
+
+        def wanted(name: str) -> bool:
+            return _matches(name.split("/")[deep:], parts[deep:])
+
+        return sorted(file for folder in folders for file in self.walk(folder, recursive="**" in parts, only=wanted))
 
     def _candidates(self, folder: str, part: str) -> builtins.list[str]:
         return [name for name in self._subfolders(folder) if _fits(name, part)] if WILDCARD.search(part) else [part]

@@ -154,6 +154,11 @@ def test_an_unstorable_key_is_called_a_key():
         encode({"a": {Level.LOW: 1}})
 
 
+def test_a_culprit_inside_an_array_is_placed_at_the_array():
+    with pytest.raises(UnstorableError, match=r"value\[0\] \(inside the ndarray\) is of type .*Custom"):
+        encode([np.array([1, Custom()])])
+
+
 def test_a_value_that_contains_itself_is_refused():
     value = []
     value.append(value)

@@ -56,6 +56,15 @@ def test_one_turning_true_is_seen_among_many():
     assert len(link.send(state)) < 400
 
 
+@pytest.mark.parametrize(("old", "new"), [(1, True), (0.0, -0.0), ([], ()), (1.0, np.float64(1)), ({}, Counter())])
+def test_a_change_inside_one_of_many_records_is_seen(old, new):
+    records = [{"a": [old]} for _ in range(300)]
+    link = Link(records)
+    records[200]["a"][0] = new
+    assert link.send(records)
+    assert not link.send(deepcopy(records))
+
+
 def test_an_equal_state_gives_an_empty_delta():
     def build():
         floats = [index / 7 for index in range(500)]
@@ -81,7 +90,7 @@ def test_changes_in_place_are_seen_at_any_depth():
 def test_deeply_nested_state_is_followed():
     state = inner = {}
     for _ in range(256):
-        inner["a"] = inner = {}
+        inner["a"] = inner = {"c": b""}
     sender = IncrementalState(state)
     inner["b"] = 1
     assert sender.generate_delta(state)

@@ -33,7 +33,9 @@ def build(rng, depth):
     size = rng.choice([0, 1, 3, 5, 40, 300] if depth < 2 else [0, 1, 3])
     nested = rng.choice([0, 2 / (size + 1)]) if depth < 3 else 0
     values = [build(rng, depth + 1) if rng.random() < nested else atom(rng) for _ in range(size)]
-    match rng.randrange(9):
+    match rng.randrange(10):
+        case 9:
+            return [{"n": index, "seen": [rng.choice(LOOKALIKES[:10])]} for index in range(min(size, 40))]
         case 0 | 1:
             return rng.choice([list, list, tuple])(values)
         case 2 | 3 | 4:

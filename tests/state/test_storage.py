@@ -149,6 +149,29 @@ def test_a_failed_write_names_the_file_and_leaves_nothing(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+def test_a_broken_link_among_the_wanted_files_is_an_error(tmp_path):
+    storage = Storage.at(tmp_path)
+    storage.write("a.csv", b"")
+    (tmp_path / "b.txt").symlink_to("nowhere")
+    assert names(storage.glob("*.csv")) == ["a.csv"]
+    with pytest.raises(FileNotFoundError, match=r"b\.txt is a broken link"):
+        storage.walk()
+
+
+def test_a_disk_without_hard_links_is_refused(tmp_path, monkeypatch):
+    def link(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", link)
+    with pytest.raises(StorageError, match="no hard links"):
+        Storage.at(tmp_path).probe()
+
+
+def test_a_filesystem_that_only_imitates_create_if_absent_is_refused(tmp_path):
+    with pytest.raises(StorageError, match="no atomic create-if-absent"):
+        Storage.at(f"local://{tmp_path}").probe()
+
+
 @pytest.mark.parametrize("url", ["s3://key:hunter2@bucket/x", "s3://key:hun/ter2@bucket/x", "ftp://:hunter2@127.0.0.1"])
 def test_a_password_in_a_url_is_refused_and_not_repeated(url):
     with pytest.raises(ValueError, match="Airflow connection") as caught:

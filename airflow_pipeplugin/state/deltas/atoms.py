@@ -9,6 +9,8 @@ import msgspec
 from airflow_pipeplugin.state.codec import SCALARS, encode
 from airflow_pipeplugin.state.kinds.registry import kind_of
 
+MANY = 16  # fewer pairs are quicker to compare one by one
+
 _bits = struct.Struct("d").pack
 
 

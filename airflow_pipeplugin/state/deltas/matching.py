@@ -1,24 +1,10 @@
-"""Which members of a container are still there, and which of them need a closer look."""
+"""Which keys of a mapping, or members of a set, are still there."""
 
-from collections.abc import Iterator
-from itertools import compress
-from operator import attrgetter, is_not
+from operator import attrgetter
 from typing import Any
 
-from airflow_pipeplugin.state.deltas.atoms import same, same_scalars
+from airflow_pipeplugin.state.deltas.atoms import MANY, same, same_scalars
 from airflow_pipeplugin.state.deltas.lineup import Lineup, Run
-
-MANY = 16  # so many pairs are worth trying to compare at once
-
-
-def suspects(old: Lineup, new: Lineup, pairs: list[Run]) -> Iterator[tuple[Any, int]]:
-    """Each shadow that is not plainly the same as its value, with the value's position."""
-    for pair in pairs:
-        for i, j, length in old.unlike_blocks(new, pair):
-            before, after = old.items[i : i + length], new.items[j : j + length]
-            offsets = list(compress(range(length), map(is_not, before, after)))
-            if len(offsets) < MANY or not same_scalars(before, after):
-                yield from ((before[offset], j + offset) for offset in offsets)
 
 
 def match_keys(old: Lineup, new: Lineup) -> tuple[list[Run], list[Any], list[int]]:

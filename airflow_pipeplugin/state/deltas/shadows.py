@@ -3,17 +3,18 @@
 An atom is its own shadow. Shadows never change: comparing gives a new one, so a failed commit spoils nothing.
 """
 
-from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
+from operator import is_not
 from typing import Any
 
 from airflow_pipeplugin.state.codec import SCALARS, encode
-from airflow_pipeplugin.state.deltas.atoms import are_keys, is_atom, same
+from airflow_pipeplugin.state.deltas.atoms import MANY, are_keys, is_atom, same, same_scalars
 from airflow_pipeplugin.state.deltas.blocks import Blocks
 from airflow_pipeplugin.state.deltas.lineup import Lineup, Run
-from airflow_pipeplugin.state.deltas.matching import count_in_order, match_keys, suspects
+from airflow_pipeplugin.state.deltas.matching import count_in_order, match_keys
+from airflow_pipeplugin.state.deltas.packed import CONTAINERS, Packed, all_unchanged, pack
 from airflow_pipeplugin.state.deltas.patches import Patch
 from airflow_pipeplugin.state.kinds.registry import Memory, kind_of
 
@@ -28,6 +29,11 @@ def capture(value: Any) -> Any:
     cls = type(value)
     if cls in SCALARS or (cls is tuple and len(value) <= SHORT_TUPLE and is_atom(value)):
         return value
+    return (cls in CONTAINERS and pack(value)) or _capture_members(value)
+
+
+def _capture_members(value: Any) -> Any:
+    cls = type(value)
     if cls is list or cls is tuple:
         return _Sequence(cls, items := Lineup(value), _capture_all(items))
     if cls in (dict, OrderedDict, Counter) and are_keys((keys := Lineup(value)).items):
@@ -41,6 +47,10 @@ def capture(value: Any) -> Any:
 
 def compare(shadow: Any, value: Any) -> Change:
     """The patch shares memory with the value, so encode it before the value changes again."""
+    if type(shadow) is Packed:
+        if all_unchanged((shadow,), (value,)):
+            return None, shadow
+        return compare(_capture_members(shadow.unpack()), value)[0], capture(value)
     if not isinstance(shadow, _Shadow):
         if same(shadow, value):
             return None, value
@@ -53,18 +63,18 @@ def rough_size(shadow: Any) -> int:
     """About how many bytes the value takes, from a sample."""
     if isinstance(shadow, _Shadow):
         return shadow.rough_size()
-    return len(shadow) + 8 if type(shadow) in (str, bytes) else 8
+    return len(shadow) + 8 if type(shadow) in (str, bytes, Packed) else 8
 
 
-class _Shadow(ABC):
+class _Shadow:
     cls: type
 
-    @abstractmethod
     def compare(self, value: Any) -> Change | None:
         """With a value of the same type. None if it has to be sent whole."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def rough_size(self) -> int: ...
+    def rough_size(self) -> int:
+        raise NotImplementedError
 
 
 class _Sequence(_Shadow):
@@ -180,15 +190,22 @@ def _compare_pairs(
 ) -> tuple[dict[int, Any], dict[int, Patch]]:
     """The values to replace and the patches to apply, by new position. Adds the new shadows to `shadows`."""
     replaced, patched = {}, {}
-    for shadow, position in suspects(old, new, pairs):
-        value = new.items[position]
-        patch, shadow = compare(shadow, value)
-        if shadow is not value:
-            shadows[position] = shadow
-        if patch and patch[0] == "new":
-            replaced[position] = value
-        elif patch:
-            patched[position] = patch
+    for i, j, length in chain.from_iterable(old.unlike_blocks(new, pair) for pair in pairs):
+        before, after = old.items[i : i + length], new.items[j : j + length]
+        offsets = list(compress(range(length), map(is_not, before, after)))
+        if len(offsets) >= MANY and same_scalars(before, after):
+            continue
+        if len(offsets) >= MANY and all_unchanged(before, after):
+            shadows.update(enumerate(before, j))
+            continue
+        for offset in offsets:
+            patch, shadow = compare(before[offset], value := after[offset])
+            if shadow is not value:
+                shadows[j + offset] = shadow
+            if patch and patch[0] == "new":
+                replaced[j + offset] = value
+            elif patch:
+                patched[j + offset] = patch
     return replaced, patched
 
 

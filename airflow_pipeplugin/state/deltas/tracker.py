@@ -15,7 +15,7 @@ class Tracker:
     """
 
     def __init__(self, state: Any, *, allow_pickle: bool) -> None:
-        self._shadow, self._allow_pickle = capture(state), allow_pickle
+        self._shadow, self._allow_pickle = _remember(state), allow_pickle
 
     def delta(self, state: Any) -> list[Bytes]:
         """The encoded patch that leads to this state. Empty if nothing changed."""
@@ -29,7 +29,7 @@ class Tracker:
             return pieces
         # Only the whole state can give the path to the culprit. If it does encode, the patch was merely too deep.
         self.whole(state)
-        pieces, self._shadow = self.whole(["new", state]), capture(state)
+        pieces, self._shadow = self.whole(["new", state]), _remember(state)
         return pieces
 
     def whole(self, value: Any) -> list[Bytes]:
@@ -38,3 +38,10 @@ class Tracker:
 
     def rough_size(self) -> int:
         return rough_size(self._shadow)
+
+
+def _remember(state: Any) -> Any:
+    try:
+        return capture(state)
+    except RecursionError:
+        return object()  # like nothing else, so that a state too deep to follow is sent whole
