@@ -148,4 +148,9 @@ class StoredHistory(History[Any]):
         return self._blobs.load(version)
 
 
-codec.register(StoredHistory, list, list, tag="history")  # returned from a task, it becomes a list
+def _as_list(values: Any) -> Any:
+    """What a history becomes when a task returns it."""
+    return list(values)
+
+
+codec.register(StoredHistory, _as_list, _as_list)

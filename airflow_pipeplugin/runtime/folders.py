@@ -18,6 +18,8 @@ from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.state.errors import DamagedError
 from airflow_pipeplugin.state.storage import Bytes, Storage
 
+_PREFIX = "pipeplugin-folders-"
+
 # For each path within a folder: the stored file's name, its digest and its mode; or None for a subfolder.
 Listing = dict[str, tuple[str, str, int] | None]
 
@@ -43,7 +45,7 @@ class Folders:
 
     def new(self, key: str | None = None, listing: Listing | None = None, source: Storage | None = None) -> Path:
         """With a `key`, the folder is saved with every commit."""
-        self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="pipeplugin-")
+        self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix=_PREFIX)
         folder = Path(tempfile.mkdtemp(dir=self._temporary.name))
         if key:
             self._saved_with_commits[key] = folder
@@ -139,13 +141,18 @@ class Folders:
             (folder / within).chmod(mode | 0o600)
 
 
+def is_local_copy(value: Any) -> bool:
+    """Whether a value is a path into a folder that was made from a blob."""
+    return isinstance(value, Path | str) and str(value).startswith(os.path.join(tempfile.gettempdir(), _PREFIX))
+
+
 @contextmanager
 def _content(path: Path) -> Iterator[Bytes]:
     with open(path, "rb") as file:
         yield memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if path.stat().st_size else b""
 
 
-def _fetch(fields: tuple[Listing, str, bool]) -> Path | str:
+def _fetch(fields: tuple[Listing, str, bool]) -> Any:
     listing, within, as_text = fields
     folders, source = _fetching.get()
     path = folders.new(None, listing, source) / within
@@ -153,4 +160,4 @@ def _fetch(fields: tuple[Listing, str, bool]) -> Path | str:
 
 
 _fetching: ContextVar[tuple[Folders, Storage]] = ContextVar("fetching")
-codec.register(_StoredPath, lambda path: (path.listing, path.within, path.as_text), _fetch, tag="folder")
+codec.register(_StoredPath, lambda path: (path.listing, path.within, path.as_text), _fetch)

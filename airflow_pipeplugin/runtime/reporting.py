@@ -1,7 +1,9 @@
 """Tells people how an attempt is going: in its note, in the log and through the host."""
 
 import logging
+import threading
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +13,7 @@ from airflow_pipeplugin.runtime.workspace import Attempt, RunFolder, Unit
 
 log = logging.getLogger(__name__)
 
-NOTE_SECONDS = 2.0
+NOTE_SECONDS = 3.0
 LINE_SECONDS = 30.0
 
 
@@ -22,7 +24,9 @@ class Reporter:
         attempt = host.attempt or (1 if generation == 1 else len(folder.attempts(unit)) + 1)
         self.note = Attempt(unit=unit, generation=generation, attempt=attempt, started=now, updated=now)
         self._logged = now
+        self._ended, self._writing = threading.Event(), threading.Lock()
         self._publish()
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def work_done(self) -> dict[str, Any]:
         """What a later attempt is spared if it resumes from here."""
@@ -49,12 +53,15 @@ class Reporter:
         if now - self._logged >= LINE_SECONDS:
             self._logged = now
             log.info("%s: %s%s", self.note.unit, _describe(self.note.progress), self._pace(progress, now))
-        if now - self.note.updated >= NOTE_SECONDS:
-            self._publish()
-        else:
-            self.host.report(self.note)
+        self.host.report(self.note)
+
+    def committed(self) -> None:
+        self.host.report(self.note)
 
     def end(self, error: BaseException | None = None) -> None:
+        self._ended.set()
+        if error is None:
+            log.info("%s: finished in %.1f s", self.note.unit, time.time() - self.note.started)
         self.note.outcome = "success" if error is None else "failed"
         self.note.error = None if error is None else f"{type(error).__name__}: {error}"[:2000]
         try:
@@ -70,9 +77,19 @@ class Reporter:
         return pace
 
     def _publish(self) -> None:
-        self.note.updated = time.time()
+        self._write()
         self.host.report(self.note)
-        self.folder.write_attempt(self.note)
+
+    def _write(self) -> None:
+        with self._writing:
+            self.note.updated = time.time()
+            self.folder.write_attempt(self.note)
+
+    def _beat(self) -> None:
+        """A fresh note tells a live attempt from a killed one, however long the user's code blocks."""
+        while not self._ended.wait(NOTE_SECONDS):
+            with suppress(OSError):
+                self._write()
 
 
 def _describe(progress: dict[str, Any]) -> str:

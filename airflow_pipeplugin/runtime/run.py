@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import History
-from airflow_pipeplugin.runtime.blobs import Blobs, StoredHistory, Version
+from airflow_pipeplugin.runtime.blobs import Blobs, Stored, StoredHistory, Version
 from airflow_pipeplugin.runtime.folders import Folders
 from airflow_pipeplugin.runtime.workspace import RunFolder, Workspace
 from airflow_pipeplugin.state.storage import Storage
@@ -37,6 +37,15 @@ class Run(Mapping[str, Any]):
         if not writers:
             raise KeyError(f"no epoch task of job {self._plan.name!r} writes the blob {name!r}")
         return StoredHistory(self._blobs.find_history(pb.Input(name=name, writers=writers), 0), self._blobs)
+
+    def previews(self) -> dict[str, Any]:
+        """For each blob, without loading it: its number, its dataset's URL, or None."""
+        versions = {name: self._find(name) for name in self._results}
+        return {
+            name: self._blobs.home(version.unit).preview(version.entry)
+            for name, version in versions.items()
+            if isinstance(version, Stored) and version.unit
+        }
 
     def __getitem__(self, name: str) -> Any:
         if version := self._find(name):
@@ -85,8 +94,9 @@ def open_run(
         if folder.started().job == job_name and group_id in (None, folder.group_id)
     ]
     if not found:
+        url = Storage.at(workspace).url
         raise FileNotFoundError(
-            f"{Storage.at(workspace).url} holds no run {run_id!r} of job {job_name!r}; `pipeplugin status` lists its runs"
+            f"{url} holds no run {run_id!r} of job {job_name!r}; `pipeplugin status` lists its runs"
         )
     if len(found) > 1:
         places = "; ".join(f"dag_id={folder.dag_id!r}, group_id={folder.group_id!r}" for folder in found)

@@ -44,4 +44,5 @@ class Saver:
             self.journal.commit(state)
         else:
             self.journal.commit_later(state)
+        self.reporter.committed()
         self.termination.check()

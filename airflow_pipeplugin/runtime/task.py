@@ -18,11 +18,15 @@ from airflow_pipeplugin.runtime.host import Host
 from airflow_pipeplugin.runtime.outputs import encode_blob
 from airflow_pipeplugin.runtime.workspace import RunFolder, RunRecord, Unit, safe_name, unit_of
 
-__all__ = ["end_epoch", "finish_run", "run_task", "start_run", "task_phases"]
+__all__ = ["RunArgumentError", "end_epoch", "finish_run", "run_task", "start_run", "task_phases"]
 
 log = logging.getLogger(__name__)
 
 Codes = Mapping[str, Fingerprint] | None  # by task id, where the runner has worked them out already
+
+
+class RunArgumentError(ValueError):
+    """A run was given a param or an input that the job does not take, or lacks one that it needs."""
 
 
 def start_run(
@@ -121,13 +125,13 @@ def _check_names(
     plan = compiled.plan
     if unknown := sorted(params.keys() - compiled.params.keys()):
         known = ", ".join(compiled.params) or "none"
-        raise ValueError(
+        raise RunArgumentError(
             f"job {plan.name!r} has no param {unknown[0]!r} (it has {known}); declare it in Job(params=...)"
         )
     for name in inputs:
         if not any(fnmatchcase(name, pattern) for pattern in plan.external):
-            raise ValueError(f"job {plan.name!r} takes no input {name!r}; list it in Job(external=[...])")
+            raise RunArgumentError(f"job {plan.name!r} takes no input {name!r}; list it in Job(external=[...])")
     if missing := [name for name in required_inputs(plan) if name not in inputs and name not in stored]:
-        raise ValueError(
+        raise RunArgumentError(
             f"job {plan.name!r} needs the input {', '.join(map(repr, missing))}; give it in inputs={{...}}"
         )

@@ -38,15 +38,13 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
         allow_pickle=compiled.allow_pickle,
         generation=saver.journal.generation,
         check_fence=saver.journal.check,
+        run_key=digest(repr((folder.dag_id, folder.group_id, folder.run_id, task.id, unit.epoch))),
     )
     files = assignment.home.unit(unit.whole)
     pipe = compiled.pipe(task)
     if pipe is None:
         return _do_steps(assignment, replace(setting, parts=files / "scratch"), saver, saved)
-    run_key = digest(repr((folder.dag_id, folder.group_id, folder.run_id, task.id, unit.epoch)))
-    setting = replace(
-        setting, workers=task.workers, parts=files / "parts", memory=folder.memory(task.id), run_key=run_key
-    )
+    setting = replace(setting, workers=task.workers, parts=files / "parts", memory=folder.memory(task.id))
     try:
         return _do_pipe(assignment, pipe, setting, saver, saved)
     except InputChangedError as error:

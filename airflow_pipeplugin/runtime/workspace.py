@@ -40,7 +40,7 @@ def local_workspace(workspace: Workspace | None = None) -> Workspace:
 
 def safe_name(name: str) -> str:
     """A file name that no other name maps to, even where case is ignored."""
-    plain = re.sub(r"[^a-z0-9_.-]|^\.|\.$", "-", name.lower())[:80]
+    plain = _plain(name)
     if name and plain == name:
         return name
     return f"{plain}~{blake2b(name.encode(errors='surrogatepass'), digest_size=8).hexdigest()}"
@@ -106,20 +106,24 @@ class RunFolder:
     """`<workspace>/<dag id>[@<group id>]/runs/<run id>`. Making one touches no storage."""
 
     def __init__(self, workspace: Workspace, dag_id: str, group_id: str, run_id: str) -> None:
-        self.workspace = workspace if isinstance(workspace, Storage) else Storage.at(workspace)
+        self.workspace = Storage.at(workspace)
         self.dag_id, self.group_id, self.run_id = dag_id, group_id, run_id
         self._home = self.workspace / (safe_name(dag_id) + (f"@{safe_name(group_id)}" if group_id else ""))
         self.storage = self._home / "runs" / safe_name(run_id)
 
     @classmethod
-    def find(cls, workspace: Workspace, *, dag_id: str | None = None, run_id: str | None = None) -> Iterator[Self]:
-        """The runs that a workspace holds."""
-        root = workspace if isinstance(workspace, Storage) else Storage.at(workspace)
+    def find(
+        cls, workspace: Workspace, *, dag_id: str | None = None, run_id: str | None = None, instances: bool = False
+    ) -> Iterator[Self]:
+        """The runs that a workspace holds. `instances` adds those of a job in a loop, named as `<run id>[3]`."""
+        root = Storage.at(workspace)
         for home in root.list():
             if dag_id is None or home.partition("@")[0] == safe_name(dag_id):
                 runs = root / home / "runs"
-                for name in runs.list() if run_id is None else [safe_name(run_id)]:
-                    if record := _read_record(runs / name):
+                names = runs.list() if run_id is None or instances else [safe_name(run_id)]
+                prefix = _plain(run_id or "").rstrip("-")
+                for record in (_read_record(runs / name) for name in names if name.startswith(prefix)):
+                    if record and run_id in (None, record.run_id, re.sub(r"(\[\d+])+$", "", record.run_id)):
                         yield cls(root, record.dag_id, record.group_id, record.run_id)
 
     def on(self, workspace: Workspace | None) -> "RunFolder":
@@ -215,6 +219,10 @@ class RunFolder:
 def unit_of(task: pb.Task, epoch: int | None) -> Unit:
     """A task's own unit. The epoch counts only for tasks that run in each."""
     return Unit(task.id, (epoch or 1) if task.group in ("epoch", STOP) else 0)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9_.-]|^\.|\.$", "-", name.lower())[:80]
 
 
 def _attempt_prefix(unit: Unit) -> str:

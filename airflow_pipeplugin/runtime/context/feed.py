@@ -60,6 +60,9 @@ class Pass:
             if not self.tracker.begin(self):
                 return
             assert self.stream
+            prepare = getattr(self.stream, "prepare", bool)  # a shuffle may have to stage its input first
+            while prepare():
+                self.tracker.between_batches(self)
             fetch, limit = self.stream.__next__, self.limit
             while self.index != limit:
                 if monotonic() >= self.next_look:
@@ -67,17 +70,13 @@ class Pass:
                 try:
                     batch = fetch()
                 except StopIteration:
-                    self.exhausted = True
                     break
                 self.index += 1
-                try:
-                    yield batch
-                except GeneratorExit:  # `break` or an exception: there is no telling which, so nothing is committed
-                    break
-            else:
-                self.exhausted = not self.stream.has_next()
-            self.end = self.position(aside=True)
+                yield batch
+            self.exhausted = self.index != limit or not self.stream.has_next()
             self.tracker.end(self)
+        except GeneratorExit:
+            self.tracker.cut_short(self)
         except InputChangedError as error:
             raise StartOver(str(error)) from error
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.runtime.context.feed import Pass
@@ -37,7 +37,7 @@ class Nesting:
         inner = self.open[-1]
         return Place(self._number(f"{inner.key}/{inner.index}/{kind}"), inner, inner.index)
 
-    def leave_batch(self, outer: Pass, *tables: dict[str, object]) -> None:
+    def leave_batch(self, outer: Pass, *tables: dict[str, Any]) -> None:
         """Drop what belonged to the batches that a pass has behind it."""
         for table in (self._counts, *tables):
             for key in [key for key in table if key.startswith(f"{outer.key}/")]:

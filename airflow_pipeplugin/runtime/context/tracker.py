@@ -14,6 +14,7 @@ from typing import Any
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.runtime.context import sites
 from airflow_pipeplugin.runtime.context.feed import Pass, Position
+from airflow_pipeplugin.runtime.context.gate import Gate
 from airflow_pipeplugin.runtime.context.memory import KEPT, Memory
 from airflow_pipeplugin.runtime.context.places import Nesting, Place
 from airflow_pipeplugin.runtime.context.values import Values
@@ -27,16 +28,16 @@ ASTRAY = "the retry took another path through the task's code, and never came to
 class Tracker:
     def __init__(self, saver: Saver, memory: Memory, saved: dict[str, Any] | None, carried: dict[str, Any]) -> None:
         self.saver, self.memory, self.carried = saver, memory, carried
-        self.nesting = Nesting()
+        self.nesting, self.gate = Nesting(), Gate(memory.folders, saver.reporter.note.unit)
         self.starts: dict[str, Position] = saved["starts"] if saved else {}  # these freeze the lists of files
         self.goal = saved if saved and "at" in saved else None  # the commit to catch up with
         self.finished: dict[str, Position] = {}
         self.waiting: dict[str, Position] = {}  # feeds that advance beside the interrupted one, until they are opened
         self.onward: dict[str, Position] = dict(carried.get("feeds", {}))  # where the next epoch carries on
         self.anchors: dict[Pass, tuple[float, Position | None]] = {}  # for the passes that resume
-        self.declared = self.has_progress = self.warned = False
+        self.declared = self.has_progress = False
         self.last_event, self.last_site = "", sites.Site()
-        self.checkpoints: list[str] = []  # those since the last event
+        self.checkpoints: dict[str, int] = {}  # how often each was passed since the last event; 0 for one in a loop
 
     def place(self, kind: str, site: str = "") -> Place:
         place = self.nesting.next_place(kind)
@@ -95,13 +96,14 @@ class Tracker:
         return True
 
     def between_batches(self, current: Pass) -> None:
+        self.gate.raise_held()
         now, nested = monotonic(), current.next_look == 0
         current.next_look = now + self.saver.look_every
         if current.place.concurrent:
             return
         if current is self.nesting.open[0]:
             self.saver.reporter.advance(current.progress())
-        self.nesting.leave_batch(current, self.finished, self.memory.values)  # type: ignore[arg-type]
+        self.nesting.leave_batch(current, self.finished, self.memory.values)
         if self.goal:
             if current.index >= self.goal["open"].get(current.key, {}).get("until", float("inf")):
                 raise StartOver(ASTRAY)
@@ -117,15 +119,22 @@ class Tracker:
         self.saver.termination.check()
 
     def end(self, current: Pass) -> None:
-        assert current.end and current.stream
+        current.end = current.position(aside=True)
         if current.limit is not None:
             self.onward[current.key] = current.end
         if self.nesting.open[:1] == [current]:
             self.saver.reporter.advance(current.progress())
         if current in self.anchors:
-            self.nesting.leave_batch(current, self.finished, self.memory.values)  # type: ignore[arg-type]
+            self.nesting.leave_batch(current, self.finished, self.memory.values)
             self.finished[current.key] = {**current.end, "mark": self.memory.mark()}
             self._passed(current.place, current.site)
+
+    def cut_short(self, current: Pass) -> None:
+        """By `break` or by an exception: there is no telling which."""
+        self.gate.loop_was_left = True
+        if current.stream:
+            with self.gate.holding_errors():
+                self.end(current)
 
     def forget(self, current: Pass) -> None:
         if current in self.nesting.open:
@@ -134,26 +143,34 @@ class Tracker:
 
     def checkpoint(self, site: sites.Site) -> None:
         if not self.declared or not self.nesting.in_own_thread():
-            return None
+            return
         if passes := self.nesting.open:
             if not self.goal and not any(
                 self._commit_at(at, wait=True) for at in dict.fromkeys([passes[-1], passes[0]])
             ):
-                self._warn("ctx.checkpoint() saves nothing here, since a retry could not find its way back")
-            return None
+                self.gate.warn("ctx.checkpoint() saves nothing here, since a retry could not find its way back")
+            return
         label = sites.label(site)
-        repeats = sites.in_loop(site, without=() if label in self.checkpoints[-1:] else self.last_site)
-        self.checkpoints[len(self.checkpoints) - (repeats and label in self.checkpoints[-1:]) :] = [label]
-        if self.goal:
-            at = self.goal["at"]
-            if at.get("after") != self.last_event:
-                return None
-            if self.checkpoints == at["checkpoints"]:
-                return self._arrive()
-            if label in at["checkpoints"]:
-                return None
-            self.check_arrived()
-        self._commit({"after": self.last_event, "checkpoints": self.checkpoints, "repeats": repeats}, {}, wait=True)
+        repeats = sites.in_loop(site, without=() if label in self.checkpoints else self.last_site)
+        hits = self.checkpoints.pop(label, 0) + 1
+        self.checkpoints[label] = 0 if repeats else hits
+        if not self.goal or self._is_new_checkpoint(label):
+            self._commit({"after": self.last_event, "checkpoints": self.checkpoints}, {}, wait=True)
+
+    def _is_new_checkpoint(self, label: str) -> bool:
+        """One in a loop follows new work, since the values tell the loop where to go on. Any other was seen before."""
+        assert self.goal
+        at = self.goal["at"]
+        if at.get("after") != self.last_event:
+            return False
+        hits, is_last = at["checkpoints"].get(label), label == next(reversed(at["checkpoints"]))
+        if hits is None or (is_last and not hits):
+            self._adopt()
+            return True
+        self.memory.restore(self.goal["memory"], final=False)
+        if is_last and hits == self.checkpoints[label]:
+            self._arrive()
+        return False
 
     def check_arrived(self) -> None:
         """The task is past the point of the commit. It may have skipped that, if it is a checkpoint behind an `if`."""
@@ -164,6 +181,7 @@ class Tracker:
 
     def finish(self) -> None:
         """The task's code has returned, perhaps in the middle of a pass that it read with `next`."""
+        self.gate.raise_held()
         self.check_arrived()
         for current in self.nesting.open:
             if current.limit is not None:
@@ -203,11 +221,9 @@ class Tracker:
             return
         if self.goal and self.goal["at"].get("after") == self.last_event:
             self._adopt()
-        self.last_event, self.last_site, self.checkpoints = place.key, site, []
+        self.last_event, self.last_site, self.checkpoints = place.key, site, {}
         if self.goal and self.goal["at"].get("after") == place.key:
             self.memory.restore(self.goal["memory"], final=False)
-            if self.goal["at"]["repeats"]:  # the task's own loop carries on from the values
-                self._adopt()
 
     def _arrive(self) -> None:
         assert self.goal
@@ -238,17 +254,11 @@ class Tracker:
         return self._commit({"feed": at.key}, positions, wait=wait)
 
     def _commit(self, at: dict[str, Any], positions: dict[str, Position], *, wait: bool) -> bool:
-        folders = self.memory.folders
-        if name := folders.file_in_use():
-            self._warn(f"nothing is committed while {name} is open; close a folder's files at the end of each batch")
+        if not self.gate.is_open():
             return False
+        folders = self.memory.folders
         work = {"starts": self.starts, "at": at, "open": positions, "finished": self.finished, "onward": self.onward}
         self.saver.commit({**work, "memory": self.memory.save()}, wait=wait or folders.has_outdated())
         folders.delete_outdated()
         self.has_progress = True
         return True
-
-    def _warn(self, message: str) -> None:
-        if not self.warned:
-            self.warned = True
-            log.warning("%s: %s", self.saver.reporter.note.unit, message)
