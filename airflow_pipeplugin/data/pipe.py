@@ -166,7 +166,9 @@ class Pipe:
 
     def blob_names(self) -> list[str]:
         """The blobs that paths and `args` name."""
-        values = leaves([[call.args, call.kwargs] for call in self.calls()])
+        values = list(self.source.paths)
+        for call in self.calls():
+            values += [*call.args, *leaves(call.kwargs)]
         names = [value.name for value in values if isinstance(value, Blob)]
         return list(dict.fromkeys([name for pipe in self.inputs for name in pipe.blob_names()] + names))
 

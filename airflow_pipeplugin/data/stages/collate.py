@@ -9,6 +9,7 @@ import numpy as np
 
 from airflow_pipeplugin.data.loader import collate as loader
 from airflow_pipeplugin.data.stages.columns import Data, to_columns
+from airflow_pipeplugin.workers.sharing import nothing_shared
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,7 +34,8 @@ def _column(values: list[Any]) -> Any:
         rounded = int in kinds and array.dtype.kind == "f" and array.tolist() != values
         return values if rounded or array.dtype.hasobject else array
     if all(map(_is_numeric_array, values)) and len({value.shape for value in values}) == 1:
-        return loader.collate(values, tensors=False)
+        with nothing_shared():  # a later stage may drop the batch
+            return loader.collate(values, tensors=False)
     if kinds <= {list, tuple} and len(set(map(len, values))) == 1 and _starts_with_number(values):
         try:
             array = np.array(values)

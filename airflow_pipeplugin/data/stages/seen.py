@@ -16,7 +16,8 @@ from airflow_pipeplugin.data.stream import Setting
 Words = NDArray[np.uint64]
 
 PAGE_BYTES = 2 << 20
-GROWTH = 4  # each sorted run is kept this many times longer than the next
+STRETCH = 1 << 16
+GROWTH = 8  # each sorted run is kept this many times longer than the next
 
 
 @dataclass
@@ -37,15 +38,15 @@ class _Run:
         return found
 
     def absorb(self, other: _Run) -> None:
-        """One half at a time, so that only half of the run is ever held twice."""
-        places = self.high.searchsorted(other.high)
-        places += np.arange(len(places))
-        own = np.ones(len(self.high) + len(places), bool)
-        own[places] = False
-        for half in ("high", "low"):
-            merged = np.empty(len(own), np.uint64)
-            merged[places], merged[own] = getattr(other, half), getattr(self, half)
-            setattr(self, half, merged)
+        """In place, a stretch at a time from the end, so that no run is ever held twice."""
+        places, length = self.high.searchsorted(other.high), len(self.high)
+        for own, more in ((self.high, other.high), (self.low, other.low)):
+            own.resize(length + len(more), refcheck=False)
+            last = len(more)
+            for start in reversed(range(0, length, STRETCH)):
+                stop, first = min(start + STRETCH, length), int(places.searchsorted(start))
+                merged = np.insert(own[start:stop], places[first:last] - start, more[first:last])
+                own[start + first : stop + last], last = merged, first
 
 
 class HashSet:

@@ -39,7 +39,8 @@ def test_the_public_data_has_its_known_distinct_counts(public_data, workers):
     assert len(feed(intents, workers=[workers])) == 9_999
 
 
-def test_the_hash_set_is_exact_when_hashes_share_a_half():
+def test_the_hash_set_is_exact_when_hashes_share_a_half(monkeypatch):
+    monkeypatch.setattr(seen, "STRETCH", 7)
     rng, hashes, known = random.Random(0), seen.HashSet(), set()
     for _ in range(200):
         chunk = [rng.randrange(40).to_bytes(8) + rng.randrange(40).to_bytes(8) for _ in range(rng.randrange(30))]
