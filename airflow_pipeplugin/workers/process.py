@@ -24,7 +24,14 @@ _GRACE_SECONDS = 1.0
 
 # One at a time, so that no worker inherits the child's end of another's socket.
 _starting = threading.Lock()
-os.register_at_fork(after_in_child=lambda: globals().update(_starting=threading.Lock()))
+
+
+def _renew_lock() -> None:
+    global _starting
+    _starting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class ProcessWorker(Worker):

@@ -39,6 +39,13 @@ class Chunks(ABC):
         """The piece's chunks from number `start` on. A piece has at least one."""
         return iter([piece][start:])
 
+    def mark(self, chunk: Any) -> Any:
+        """A value to save with the position after this chunk, where only reading again can show a change."""
+        return None
+
+    def expect(self, chunks: int, mark: Any) -> None:  # noqa: B027
+        """Before a resume: the mark that was saved after this many chunks of the current piece."""
+
     @abstractmethod
     def read(self, chunk: Any) -> Block:
         """Fresh records, which the caller may change. Raises `InputChangedError` if a file has changed."""

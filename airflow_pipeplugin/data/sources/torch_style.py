@@ -1,6 +1,7 @@
 """Torch-style datasets as a source. Workers fetch from an indexed one; an iterable one is read by the parent."""
 
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import partial
@@ -63,6 +64,7 @@ class IndexedChunks(Chunks):
 class Samples(NamedTuple):
     first: int
     samples: list[Any]
+    digest: int  # of these and all before them
 
 
 class IterableChunks(Chunks):
@@ -72,24 +74,39 @@ class IterableChunks(Chunks):
 
     def __init__(self, dataset: Any, seed: int) -> None:
         self.dataset, self.seed = dataset, seed
+        self._expected: tuple[int, int] | None = None
 
     def __len__(self) -> int:
         return 1
 
     def split(self, piece: int, start: int = 0) -> Iterator[Samples]:
-        return islice(self._chunks(), start, None)
+        chunks = self._chunks()
+        skipped = deque(enumerate(islice(chunks, start), 1), maxlen=1)
+        if self._expected and self._expected[0] == start and [(n, c.digest) for n, c in skipped] != [self._expected]:
+            raise InputChangedError(
+                f"The {type(self.dataset).__name__} of from_dataset was read again up to the last commit, "
+                "and gave other samples than before"
+            )
+        return chunks
+
+    def mark(self, chunk: Samples) -> int:
+        return chunk.digest
+
+    def expect(self, chunks: int, mark: Any) -> None:
+        self._expected = chunks, mark
 
     def read(self, chunk: Samples) -> Block:
-        return _block(*chunk)
+        return _block(chunk.first, chunk.samples)
 
     def describe(self, chunk: Samples) -> str:
         return f"from_dataset, samples {chunk.first + 1} to {chunk.first + len(chunk.samples)}"
 
     def _chunks(self) -> Iterator[Samples]:
         from airflow_pipeplugin.data.loader.datasets import is_stateful, private_copy, rest_of
+        from airflow_pipeplugin.data.loader.digest import digest
         from airflow_pipeplugin.workers.seeds import OwnGenerators
 
-        generators, first = OwnGenerators(self.seed), 0
+        generators, first, seen = OwnGenerators(self.seed), 0, 0
         with generators:
             source = rest_of(iter(private_copy(self.dataset) if is_stateful(self.dataset) else self.dataset))
         for number in count():
@@ -97,7 +114,7 @@ class IterableChunks(Chunks):
             with generators:
                 samples = [_fresh(sample) for sample in islice(source, size)]
             if samples or not number:
-                yield Samples(first, samples)
+                yield Samples(first, samples, seen := digest(samples, seen))
             if len(samples) < size:
                 return
             first += size
