@@ -15,6 +15,7 @@ from typing import Any
 
 from airflow_pipeplugin.workers import child, protocol, setup
 from airflow_pipeplugin.workers.channel import Channel
+from airflow_pipeplugin.workers.parenthood import children_allowed
 from airflow_pipeplugin.workers.protocol import Message
 from airflow_pipeplugin.workers.server import Role
 from airflow_pipeplugin.workers.spawning import Shipped, main_hidden, pickler_for
@@ -70,7 +71,7 @@ class ProcessWorker(Worker):
         else:
             self._process.kill()
 
-    def end(self, last_words: Callable[[Message], None] = lambda _: None) -> str:
+    def end(self, last_words: Callable[[Message], object]) -> str:
         """Wait for a dismissed worker, or kill it. Says how it ended."""
         try:
             while self._finalize.still_active() and (
@@ -86,7 +87,7 @@ class ProcessWorker(Worker):
     def _start(self, role: Role) -> None:
         threads = setup.share_of_cores(role.workers)
         context: Any = multiprocessing.get_context("spawn" if self._spawned else "fork")
-        with _starting:
+        with _starting, children_allowed():
             ours, theirs = socket.socketpair()
             self._channel = Channel(ours, pickler_for(spawned=self._spawned))
             if self._spawned:

@@ -70,7 +70,7 @@ class LaneWork:
 class _Lane:
     def __init__(self, work: LaneWork, start: Start, dataset: Any, sharded: bool) -> None:
         self._work, self._start, self._original, self._sharded = work, start, dataset, sharded
-        self._position = {**start.position, "worker": None}
+        self._position: dict[str, Any] = {**start.position, "worker": None}
         self._tracker = IncrementalWorkerState(start.position["worker"])
         self._iterator: Any = None
         self._exhausted = False

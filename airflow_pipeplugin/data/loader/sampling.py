@@ -32,7 +32,7 @@ class SamplerOrder:
         if state:
             restore_sampler(sampler, state["start"])
         self._start = state["start"] if state else capture_sampler(sampler, epoch=True)
-        self._marks = {0: {"digest": 0, "ended": False, "own": None}}
+        self._marks: dict[int, dict[str, Any]] = {0: {"digest": 0, "ended": False, "own": None}}
         self._resume(consumed, state["mark"] if state else self._marks[0])
 
     def run(self, first: int, count: int) -> list[Any]:

@@ -132,6 +132,8 @@ def _fresh(sample: Any) -> Any:
         return {key: _fresh(value) for key, value in sample.items()}
     if type(sample) in (list, tuple):
         return type(sample)(map(_fresh, sample))
-    if isinstance(sample, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if (torch := sys.modules.get("torch")) and isinstance(sample, torch.Tensor):
         return sample.clone()
-    return sample.copy() if isinstance(sample, getattr(sys.modules.get("numpy"), "ndarray", ())) else sample
+    if (numpy := sys.modules.get("numpy")) and isinstance(sample, numpy.ndarray):
+        return sample.copy()
+    return sample

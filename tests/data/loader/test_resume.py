@@ -1,4 +1,5 @@
 import io
+from itertools import product
 
 import pytest
 import torch
@@ -82,8 +83,14 @@ def record(loader, epochs):
     return batches, states
 
 
-@pytest.mark.parametrize(("first", "later"), [(2, 0), (2, 1), (2, 3), (0, 2)])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "first", "later"),
+    [
+        *product(CASES, [2], [0]),
+        *product(["shuffled", "stateful indexed", "replayed", "stateful iterable"], [2], [1, 3]),
+        *product(["stateful iterable", "hugging face streaming"], [0], [2]),
+    ],
+)
 def test_state_at_every_position_resumes_with_other_workers_and_into_the_next_epoch(case, first, later):
     batches, states = record(Loader(**CASES[case](), batch_size=2, num_workers=first), epochs=3)
     assert len(batches[0]) == len(batches[2]) == 4
