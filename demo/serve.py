@@ -22,9 +22,13 @@ def main() -> None:
         "dag_processor.min_file_process_interval": 10,
         "dag_processor.refresh_interval": 10,
     }
+    try:
+        airflow = Airflow(args.home, args.dags, port=args.port, config=config)
+    except OSError as error:
+        parser.error(f"cannot listen on port {args.port} ({error.strerror}); choose another with --port")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print("Starting Airflow ...", flush=True)
-    with suppress(KeyboardInterrupt), Airflow(args.home, args.dags, port=args.port, config=config) as airflow:
+    with suppress(KeyboardInterrupt), airflow:
         print(f"\n  {airflow.url}\n  user:     admin\n  password: {airflow.password}\n\nCtrl-C stops it.", flush=True)
         while True:
             with suppress(TimeoutError):

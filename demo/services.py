@@ -30,8 +30,9 @@ SETTINGS = {
 }
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
+def free_port(wanted: int = 0) -> int:
+    """Any free port, or the wanted one. Raises `OSError` if that is taken."""
+    with socket.create_server(("127.0.0.1", wanted)) as server:
         return server.getsockname()[1]
 
 
@@ -58,7 +59,7 @@ class Airflow:
         home: Path,
         dags: Path,
         *,
-        port: int | None = None,
+        port: int = 0,
         config: Mapping[str, object] | None = None,
         env: Mapping[str, str] | None = None,
         users: Mapping[str, str] | None = None,
@@ -68,7 +69,7 @@ class Airflow:
         self.users = {"admin": "admin", **(users or {})}  # name: role
         self.password = secrets.token_urlsafe(12)
         self.processes: dict[str, psutil.Popen] = {}
-        port = port or free_port()
+        port = free_port(port)
         self.url = f"http://127.0.0.1:{port}"
         self._client = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
         settings = {

@@ -12,8 +12,11 @@ from airflow_pipeplugin.airflow.forks import forks_cannot_call_airflow
 from airflow_pipeplugin.airflow.host import AirflowHost, run_date
 from airflow_pipeplugin.airflow.options import is_sink
 from airflow_pipeplugin.airflow.placed import PlacedJob
+from airflow_pipeplugin.data.dataset import Dataset
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.runtime import task as runtime
+from airflow_pipeplugin.runtime.folders import is_local_copy
+from airflow_pipeplugin.runtime.run import Run
 from airflow_pipeplugin.runtime.workspace import RunFolder
 
 DONE_KEY = "pipeplugin_done"  # an XCom for the tasks that run whether or not earlier ones succeeded
@@ -61,20 +64,23 @@ class Attempt:
         return summary
 
     def end_epoch(self, last_tasks: Sequence[str]) -> LoopDecision:
-        # For the sake of always-tasks the gate waits for the whole epoch, and so it also runs after a failure.
-        if self.job.has_always_task and not all(map(self._is_done, last_tasks)):
+        if self.job.has_patient_gate and not all(map(self._is_done, last_tasks)):
             raise AirflowFailException("This epoch did not finish, because an earlier task failed.")
         with forks_cannot_call_airflow():
             stop = runtime.end_epoch(self.compiled, self.folder, self.host, self._epoch())
         if stop and self.compiled.plan.tasks[-1].group == "epoch":
             runtime.finish_run(self.folder)
-        return LoopDecision(stop=stop)
+        is_last = self._epoch() == self.compiled.plan.max_epochs
+        reason = "max_epochs is reached" if is_last else "a stop condition holds" if stop else None
+        return LoopDecision(stop=stop, reason=reason)
 
     def read_blob(self, name: str) -> Any:
-        from airflow_pipeplugin.data.dataset import Dataset
-        from airflow_pipeplugin.runtime.run import Run
-
         value = Run(self.folder, allow_pickle=self.compiled.allow_pickle)[name]
+        if is_local_copy(value):
+            raise AirflowFailException(
+                f"The blob {name!r} is a folder, which an XCom cannot hold. "
+                "Read it with open_run, or have a download task copy its files to a place of your own."
+            )
         return value.url if isinstance(value, Dataset) else value
 
     def _note_done(self) -> None:

@@ -104,10 +104,10 @@ class _Layout:
         stops = "\n".join(print_task(stop) for stop in self.plan.stops)
         end_of_epoch.__doc__ = as_markdown(f"{stops}\nmax_epochs = {self.plan.max_epochs}".lstrip())
         # Of the loop's tasks, only the gate takes its rule from the group.
-        gate_rule = TriggerRule.NONE_SKIPPED if job.has_always_task else TriggerRule.ALL_SUCCESS
+        gate_rule = TriggerRule.NONE_SKIPPED if job.has_patient_gate else TriggerRule.ALL_SUCCESS
         group = task_group(group_id="epoch", default_args={**self.defaults, "trigger_rule": gate_rule})
         loop = group(body).loop(max_iterations=self.plan.max_epochs, until=end_of_epoch)
-        if job.has_always_task:
+        if job.has_patient_gate:
             (gate,) = loop.leaves
             gate.set_upstream([operator for operator in loop if operator is not gate])
         return loop

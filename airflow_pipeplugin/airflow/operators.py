@@ -104,8 +104,6 @@ class DataWorkerOperator(JobTaskOperator):
         (task,) = compiled.plan.tasks
         kwargs = {**options.task_options(compiled, task), **kwargs}
         kwargs["outlets"] = options.with_sink_outlet(task, kwargs.get("outlets"))
-        if task.pipe.remembers:
-            kwargs["max_active_tis_per_dag"] = kwargs.get("max_active_tis_per_dag") or 1
         super().__init__(job=PlacedJob(compiled, "", ""), plan_task=task.id, **kwargs)
         self.job = PlacedJob(compiled, group_id=self.task_id, analyze_id=self.task_id)
 

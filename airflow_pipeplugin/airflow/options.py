@@ -28,6 +28,8 @@ def task_options(compiled: CompiledJob, task: pb.Task) -> dict[str, Any]:
     options: dict[str, Any] = {"doc_md": as_markdown(print_task(task))}
     if task.node and (queue := compiled.nodes[task.node].queue):
         options["queue"] = queue
+    if task.pipe.remembers and task.shards == 1:
+        options["max_active_tis_per_dag"] = 1
     options.update(compiled.options[task.id])
     if isinstance(timeout := options.get("execution_timeout"), int | float):
         options["execution_timeout"] = timedelta(seconds=timeout)

@@ -1,6 +1,7 @@
 """A compiled job at its place in a DAG."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
@@ -33,6 +34,13 @@ class PlacedJob:
     @property
     def has_always_task(self) -> bool:
         return any(task.always for task in self.compiled.plan.tasks)
+
+    @property
+    def has_patient_gate(self) -> bool:
+        """An always-task can wait only for a loop's gate, so the gate must outlast any task beside one that fails."""
+        tasks = self.compiled.group("epoch")
+        in_a_row = all(earlier.id in later.upstream for earlier, later in pairwise(tasks))
+        return self.has_always_task and (not in_a_row or any(task.shards > 1 for task in tasks))
 
     def phases(self, task: pb.Task) -> list[tuple[str | None, bool]]:
         """The name of each of a task's phases, and whether it runs once for each shard."""

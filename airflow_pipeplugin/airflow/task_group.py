@@ -1,5 +1,6 @@
 """A job as one part of the user's DAG."""
 
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
@@ -34,9 +35,8 @@ class JobTaskGroup(TaskGroup):
             nearest = get_close_matches(blob, self._blobs, n=3) or self._blobs
             raise ValueError(f"The job {self._job.name!r} has no blob {blob!r}. It has: {', '.join(nearest)}.")
         if blob not in self._outputs:
-            reader = BlobOperator(
-                task_id=f"output.{blob.replace('/', '.')}", job=self._job, blob=blob, dag=self.dag, task_group=self
-            )
+            task_id = "output." + re.sub(r"[^\w-]", ".", blob)
+            reader = BlobOperator(task_id=task_id, job=self._job, blob=blob, dag=self.dag, task_group=self)
             reader.set_upstream(self._last_tasks)
             self._outputs[blob] = reader.output
         return self._outputs[blob]

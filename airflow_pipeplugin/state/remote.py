@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import errno
 import io
 import os
-import pickle
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -37,7 +37,8 @@ class _Client:
     def get(self) -> fsspec.AbstractFileSystem:
         if self._pid != os.getpid():
             self._inherited.append(self._filesystem)  # collecting it would close the parent's connections
-            self._filesystem, self._pid = pickle.loads(pickle.dumps(self._filesystem)), os.getpid()
+            # A copy is built from the same arguments. Pickling would fail on the session that a connection gives.
+            self._filesystem, self._pid = copy.copy(self._filesystem), os.getpid()
         if self._filesystem.dircache.use_listings_cache:
             self._filesystem.dircache = DirCache(use_listings_cache=False)
         return self._filesystem

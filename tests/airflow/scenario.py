@@ -3,6 +3,8 @@
 import psutil
 import pytest
 
+from airflow_pipeplugin.runtime.workspace import RunFolder, Unit
+from airflow_pipeplugin.state.journal import Journal
 from tests.airflow.control import Control
 
 
@@ -39,9 +41,10 @@ class Scene:
         return psutil.Process(self.wait_for(lambda: self.control.notes(flag), flag)[-1]["task"])
 
     def committed(self, task_id):
-        """Whether Airflow has been told of a commit."""
-        entries = self.airflow.api("GET", f"{self.run.path}/taskInstances/{task_id}/state-store")
-        return any(entry["key"] == "pipeplugin_progress" for entry in entries["task_state_store"])
+        """How many records a running task has committed."""
+        folder = RunFolder(self.airflow.workspace, self.run.dag_id, "", self.run_id)
+        done = (Journal.read(folder.unit(Unit(task_id))) or {}).get("done")
+        return done["records"] if done else 0
 
     def states(self):
         return {task["task_id"]: task["state"] for task in self.run.tasks()}

@@ -14,7 +14,7 @@ SQUARES = [{"n": n, "square": n * n} for n in range(200)]
 
 
 def held_after_a_commit(scene, dag_id):
-    """Start a job that squares numbers, and wait until it is stuck part-way with some progress known to Airflow."""
+    """Start a job that squares numbers, and wait until it is stuck part-way with some of its work committed."""
     run = scene.start(dag_id, "hold")
     task = scene.held("hold")
     scene.wait_for(lambda: scene.committed("init.squares"), "a commit")

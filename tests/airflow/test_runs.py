@@ -2,7 +2,8 @@
 
 from airflow_pipeplugin import read_parquet
 from tests.airflow.scenario import scenario
-from tests.support.airflow import blobs, succeeded
+from tests.support.airflow import blobs, log_text, succeeded
+from tests.support.s3 import SECRET
 
 
 @scenario
@@ -64,3 +65,26 @@ def test_an_operator_alone_fills_in_templates_with_no_logical_date_and_sets_off_
     assert scene.control.notes("url") == [str(folder)]
     assert list(read_parquet(folder)) == [{"n": 1}, {"n": 2}]
     assert scene.wait_for(lambda: scene.control.notes("consumed"), "the consumer") == [[{"n": 1}, {"n": 2}]]
+
+
+@scenario
+def test_a_missing_input_fails_before_init_with_no_retry_and_nothing_to_tidy(scene):
+    run = scene.start("needy")
+    assert run.wait() == "failed"
+    assert run.task("analyze")["try_number"] == 1
+    assert (scene.states()["init.reader"], scene.states()["exit.release"]) == ("upstream_failed", "skipped")
+    assert "needs the input 'absent'" in log_text(run, "analyze")
+
+
+@scenario
+def test_a_folder_is_refused_as_an_output(scene):
+    run = scene.start("foldered")
+    assert run.wait() == "failed"
+    assert "is a folder" in log_text(run, "foldered.output.files")
+
+
+@scenario
+def test_workspace_source_and_sink_in_s3_take_their_credentials_from_a_connection(scene):
+    run = succeeded(scene.start("remote"))
+    assert scene.control.notes("total") == [0 + 1 + 2 + 3]
+    assert SECRET not in str(run.log())

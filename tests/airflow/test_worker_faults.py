@@ -23,7 +23,7 @@ def failure(scene, fault, dag_id="fed", **params):
 @scenario
 def test_an_exception_arrives_with_its_type_and_the_workers_traceback(scene):
     log = failure(scene, "raises")
-    assert "KeyError: 'no such thing'" in log
+    assert "ZeroDivisionError: no such thing" in log
     assert "in misbehave" in log
 
 

@@ -29,7 +29,7 @@ def misbehave(record):
     control = Control.of_this_run()
     match control.notes("fault")[0] if record["n"] == 7 else None:
         case "raises":
-            raise KeyError("no such thing")
+            raise ZeroDivisionError("no such thing")
         case "raises_what_cannot_be_pickled":
             raise StubbornError("this", "that")
         case "raises_stop_iteration":

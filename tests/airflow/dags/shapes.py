@@ -93,6 +93,30 @@ with DAG("fanned_out"):
 
     each.expand(numbers=[[1], [5]])
 
+needy = Job("needy", external=["absent"])
+needy.init.task(lambda absent: absent, name="reader")
+needy.exit.task(lambda: Control.of_this_run().note("order", "release"), name="release", always=True)
+needy.to_dag()
+
+foldered = Job("foldered")
+foldered.init.task(lambda ctx: ctx.folder(), name="files")
+
+with DAG("foldered"):
+    JobTaskGroup(foldered).output("files")
+
+STORE = f"s3://store@{os.environ['BUCKET']}"
+remote = Job("remote", workspace=f"{STORE}/workspace")
+remote.init.add("rows", from_items([{"n": n % 4} for n in range(6)]).write_jsonl(STORE + "/rows"), workers=2)
+remote.init.add("distinct", read_jsonl(STORE + "/rows").dedup("n").write_parquet(), workers=2)
+
+
+@remote.download.task
+def total(ctx, distinct) -> None:
+    Control.of_this_run().note("total", sum(record["n"] for record in ctx.feed(read_parquet(distinct), workers=1)))
+
+
+remote.to_dag()
+
 DAILY = FOLDER + "/out/{{ params.name }}/{{ ds }}"
 
 with DAG("alone", params={"name": "default"}):
