@@ -5,6 +5,7 @@ import select
 import socket
 import struct
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -89,7 +90,5 @@ class Channel:
         self._write(_FRAME.pack(_NEW_SLOT, 0), [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))])
 
     def _write(self, frame: bytes, extras: Any = ()) -> None:
-        try:  # noqa: SIM105
+        with suppress(ConnectionError):
             self._socket.sendmsg([frame], extras, getattr(socket, "MSG_NOSIGNAL", 0))
-        except ConnectionError:
-            pass

@@ -7,6 +7,8 @@ from typing import Any
 
 from airflow_pipeplugin.workers.seeds import capture_globals, seed_globals
 
+Make = Callable[[Any], Any]
+
 _LONG_RUN = 16
 
 
@@ -20,32 +22,39 @@ class PositionSeeder:
     def __init__(self) -> None:
         self._draws: bool | None = None  # None until a long run has been watched
 
-    def map(self, make: Callable[[Any], Any], keys: Sequence[Any], seed: int, first: int) -> Generator[Any, None, None]:
-        long = len(keys) >= _LONG_RUN
-        untouched = _tripwire(len(keys)) if long and self._draws is False else None
-        torch = sys.modules.get("torch")
-        watching = long and self._draws is None
-        for position, key in enumerate(keys, first):
-            if untouched:
-                if torch:
-                    torch.default_generator.manual_seed(_seed_of(seed, position))
-                try:
-                    made = [make(key)]
-                except Exception:
-                    if untouched():
-                        raise
-                else:
-                    if untouched():
-                        yield made.pop()
-                        continue
-                self._draws, untouched = True, None
+    def map(self, make: Make, keys: Sequence[Any], seed: int, first: int) -> Generator[Any, None, None]:
+        long, done = len(keys) >= _LONG_RUN, 0
+        if long and self._draws is False:
+            done = yield from _until_a_draw(make, keys, seed, first)
+            self._draws = done < len(keys)
+        watched = self._watch if long and self._draws is None else None
+        for position, key in enumerate(keys[done:], first + done):
             seed_at(seed, position)
-            before = _without_torch() if watching else None
-            made = [make(key)]
-            if watching:
-                self._draws = before != _without_torch()
-                watching = not self._draws
-            yield made.pop()
+            yield watched(make, key) if watched and not self._draws else make(key)
+
+    def _watch(self, make: Make, key: Any) -> Any:
+        before = _without_torch()
+        value = make(key)
+        self._draws = before != _without_torch()
+        return value
+
+
+def _until_a_draw(make: Make, keys: Sequence[Any], seed: int, first: int) -> Generator[Any, None, int]:
+    """Returns how many values it gave. Torch is seeded all the same, which is cheaper than watching it."""
+    untouched, torch = _tripwire(len(keys)), sys.modules.get("torch")
+    for done, key in enumerate(keys):
+        if torch:
+            torch.default_generator.manual_seed(_seed_of(seed, first + done))
+        try:
+            value = make(key)
+        except Exception:
+            if untouched():
+                raise
+            return done
+        if not untouched():
+            return done
+        yield value
+    return len(keys)
 
 
 def seed_at(seed: int, position: int) -> None:

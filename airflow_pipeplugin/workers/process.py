@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from multiprocessing import util
 from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
@@ -73,13 +73,13 @@ class ProcessWorker(Worker):
 
     def end(self, last_words: Callable[[Message], object]) -> str:
         """Wait for a dismissed worker, or kill it. Says how it ended."""
+        if not self._finalize.still_active():
+            return "has ended"
         try:
-            while self._finalize.still_active() and (
-                message := self._channel.receive(max(0, self._deadline - monotonic()))
-            ):
+            while message := self._channel.receive(max(0, self._deadline - monotonic())):
                 last_words(message)
         except EOFError:
-            self._process.join(0.1)  # it is exiting, and a kill might hide why
+            self._process.join(_GRACE_SECONDS)  # it is exiting, and a kill might hide why
         finally:
             code = self._finalize()
         return f"was killed by {_signal_name(-code)}" if code and code < 0 else f"exited with code {code}"
@@ -90,10 +90,11 @@ class ProcessWorker(Worker):
         with _starting, children_allowed():
             ours, theirs = socket.socketpair()
             self._channel = Channel(ours, pickler_for(spawned=self._spawned))
-            if self._spawned:
-                args = (theirs, Shipped(role), os.getpid(), threads, setup.log_levels())
-            else:
-                args = (theirs, role, os.getpid(), setup.prepare_fork(threads), {})  # type: ignore[assignment]
+            args = (
+                (theirs, Shipped(role), os.getpid(), threads, setup.log_levels())
+                if self._spawned
+                else (theirs, role, os.getpid(), setup.prepare_fork(threads), {})
+            )
             self._process: BaseProcess = context.Process(target=child.main, args=args, name=f"worker-{role.id}")
             self._deadline = 0.0
             # Also runs when this object is collected, and at exit before multiprocessing waits for its children.
@@ -118,10 +119,8 @@ def _start_from_lasting_thread(process: BaseProcess) -> None:
         pid = process.pid or 0
         outcome.put(None)
         if hasattr(os, "waitid"):
-            try:  # noqa: SIM105
+            with suppress(ChildProcessError):
                 os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-            except ChildProcessError:
-                pass
 
     threading.Thread(target=start_and_stay, name=f"pipeplugin-{process.name}", daemon=True).start()
     if error := outcome.get():

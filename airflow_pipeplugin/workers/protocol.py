@@ -22,6 +22,10 @@ class Ask(NamedTuple):
     summary: Any
 
 
+# Yielded by work that is getting on but has no value yet, so that it is not taken for hung.
+PULSE = object()
+
+
 class Message(msgspec.Struct):
     conversation: int
 
@@ -100,7 +104,7 @@ class OutOfRange(Error):
 
 
 class Working(Message):
-    """A notice that the worker has turned to another than its oldest stream, which is then to blame if it dies."""
+    """A notice of what the worker is busy with, and so what to blame if it dies. With none, it is the oldest stream."""
 
 
 class Log(Message):

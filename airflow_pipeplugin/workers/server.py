@@ -7,7 +7,7 @@ from typing import Any
 from airflow_pipeplugin.workers import protocol
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.outbox import Outbox
-from airflow_pipeplugin.workers.protocol import Ask, Message
+from airflow_pipeplugin.workers.protocol import PULSE, Ask, Message
 from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
 
 Work = Callable[[Any], Generator[Any, Any, None]]
@@ -108,6 +108,9 @@ class Server:
         for made in range(1, credit + 1):
             try:
                 value = advance(answer)
+                while value is PULSE:
+                    outbox.send(protocol.Working(conversation))
+                    value = advance(None)
             except StopIteration:
                 self._end(conversation)
                 return None if outbox.flush(stop=True) else protocol.Stop(conversation)

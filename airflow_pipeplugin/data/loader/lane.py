@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
+from time import monotonic
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.loader.datasets import is_stateful, load, private_copy, rest_of, saved
@@ -12,9 +13,11 @@ from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.state.delta import IncrementalWorkerState
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.positions import seed_at
-from airflow_pipeplugin.workers.protocol import Ask
+from airflow_pipeplugin.workers.protocol import PULSE, Ask
 from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
 from airflow_pipeplugin.workers.sharing import nothing_shared
+
+_PULSE_SECONDS = 0.1
 
 # `worker` and `generators` stay None unless the dataset or its iterator has a state.
 BEGINNING = {"batches": 0, "ended": False, "consulted": False, "digest": 0, "generators": None, "worker": None}
@@ -87,13 +90,13 @@ class _Lane:
             yield self._step(self._work.recipe.batch(self._dataset, run[0]))
         yield self._step(None, ended=True)
 
-    def read(self) -> Generator[Step, None, None]:
+    def read(self) -> Generator[object, None, None]:
         position = self._start.position
         if position["worker"]:
             self._restore(position["worker"])
             samples = self._next_samples()
         elif position["batches"]:
-            self._replay(position["batches"])
+            yield from self._replay(position["batches"])
             samples = self._next_samples()
         else:
             samples = self._begin()
@@ -136,13 +139,16 @@ class _Lane:
         self._exhausted = fetcher["fetcher_ended"]
         restore_globals(self._start.position["generators"])
 
-    def _replay(self, batches: int) -> None:
+    def _replay(self, batches: int) -> Iterator[object]:
         self._iterate(None)
-        seen = 0
+        seen, pulsed = 0, monotonic()
         with nothing_shared():
             for _ in range(batches):
                 if samples := self._next_samples():
                     seen = digest(self._collate(samples), seen)
+                if monotonic() - pulsed > _PULSE_SECONDS:
+                    pulsed = monotonic()
+                    yield PULSE
         if seen != self._position["digest"]:
             raise InputChangedError(
                 f"{type(self._dataset).__name__} has no state_dict(), so its first {batches} batches were read again, "

@@ -5,6 +5,7 @@ one that draws from the global generators, which its own state leaves out.
 """
 
 import copy
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -29,6 +30,8 @@ class SamplerOrder:
         self._batches: dict[int, Any] = {}
         self._generators = OwnGenerators(seed)
         self._read, self._released = 0, consumed
+        self._ended = False
+        self._error: Exception | None = None
         if state:
             restore_sampler(sampler, state["start"])
         self._start = state["start"] if state else capture_sampler(sampler, epoch=True)
@@ -37,8 +40,13 @@ class SamplerOrder:
 
     def run(self, first: int, count: int) -> list[Any]:
         if self._read < first + count and not self._ended:
-            with self._generators:
-                self._read_up_to(first + (count if self._stateful else max(count, _READ_AHEAD)))
+            try:
+                with self._generators:
+                    self._read_up_to(first + (count if self._stateful else max(count, _READ_AHEAD)))
+            except Exception as error:
+                self._error, self._ended = error, True
+        if self._error and first >= self._read:  # not before the batches that the sampler did give
+            raise self._error
         return [self._batches[number] for number in range(first, min(first + count, self._read))]
 
     def state(self, consumed: int) -> dict[str, Any]:
@@ -85,10 +93,15 @@ class SamplerOrder:
             self._ended = len(indices) < size
             if not indices or (self._ended and self._drop_last):
                 return
-            batch = indices if self._size else copy.copy(indices[0])  # a batch sampler may refill its list
+            batch = indices if self._size else _settled(indices[0])
             own = None
             if self._stateful and not replaying:
                 own = copy.deepcopy({"sampler": saved(self._sampler), "iterator": saved(self._indices)})
             mark = {"digest": digest(batch, self._marks[self._read]["digest"]), "ended": self._ended, "own": own}
             self._batches[self._read], self._marks[self._read + 1] = batch, mark
             self._read += 1
+
+
+def _settled(batch: Any) -> Any:
+    """A batch sampler may yield an iterator, or a list that it fills again."""
+    return list(batch) if isinstance(batch, Iterator) else copy.copy(batch)

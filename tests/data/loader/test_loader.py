@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from airflow_pipeplugin import Loader, get_worker_info
+from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.workers.errors import WorkerDiedError
 from tests.data.loader import support
 from tests.data.loader.support import Augmented, epoch
@@ -173,6 +174,17 @@ def test_errors_name_the_batch_and_never_end_the_data_in_silence(workers):
         next(batches)
     with pytest.raises(IndexError, match="Index 9 is out of range for a dataset of 3"):
         list(Loader([0, 1, 2], sampler=[0, 9], num_workers=workers))
+
+
+def test_a_failing_sampler_fails_after_the_batches_that_it_gave():
+    stream = Loader(range(9), sampler=(6 // n for n in (3, 2, 0))).open(Setting(workers=2))
+    assert next(stream) == [2]
+    assert stream.has_next()
+    assert next(stream) == [3]
+    with pytest.raises(ZeroDivisionError):
+        stream.has_next()
+    with pytest.raises(ZeroDivisionError):
+        next(stream)
 
 
 def test_an_endless_dataset_is_read_only_a_little_ahead(tmp_path):

@@ -1,5 +1,6 @@
 import io
-from itertools import product
+import time
+from itertools import islice, product
 
 import pytest
 import torch
@@ -146,6 +147,16 @@ def test_replayed_data_that_differs_is_refused():
     resumed.load_state_dict(after_one_batch(Loader(iter([1, 2, 3, 4]), 2)))
     with pytest.raises(InputChangedError, match="differ from those read before"):
         list(resumed)
+
+
+def test_a_long_replay_is_not_taken_for_a_hung_worker():
+    def loader(pause, **options):
+        return Loader((time.sleep(pause) or n for n in range(31)), **options)
+
+    first, resumed = loader(0), loader(0.05, num_workers=1, timeout=1)
+    list(islice(first, 30))
+    resumed.load_state_dict(first.state_dict())
+    assert epoch(resumed) == [[30]]
 
 
 def test_a_sampler_that_gives_other_indices_is_refused():
