@@ -1,9 +1,9 @@
 """What the notes of a task's attempts add up to: how each ended, what resuming saved, and the pace."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from airflow_pipeplugin.runtime.workspace import Attempt
+from airflow_pipeplugin.runtime.workspace import Attempt, Unit
 
 SILENT_SECONDS = 60  # a live attempt renews its note far more often
 
@@ -33,13 +33,20 @@ class AttemptStatus(Pace):
 
     @property
     def eventful(self) -> bool:
-        return self.number > 1 or self.outcome not in ("running", "success")
+        return self.number > 1 or self.resumed_at is not None or self.outcome not in ("running", "success")
 
 
 def attempt_statuses(notes: list[Attempt], now: float, private: bool) -> list[AttemptStatus]:
     """For the notes of one task in one epoch, oldest first. An infinite `now` means that none is alive."""
-    newest = {note.unit: note for note in notes}
-    return [_status(note, now if newest[note.unit] is note else math.inf, private) for note in notes]
+    statuses = []
+    following: dict[Unit, Attempt] = {}
+    for note in reversed(notes):
+        retry = following.get(note.unit)
+        following[note.unit] = note
+        if retry and retry.resumed and retry.resumed["records"] > (note.progress or {}).get("records", 0):
+            note = replace(note, progress=retry.resumed)  # it was killed after a commit that its note does not show
+        statuses.append(_status(note, math.inf if retry else now, private))
+    return statuses[::-1]
 
 
 def _status(note: Attempt, now: float, private: bool) -> AttemptStatus:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -13,7 +14,7 @@ from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import own_workspace
 from airflow_pipeplugin.plan.printer import print_plan
 from airflow_pipeplugin.runtime.attempts import AttemptStatus, Pace, attempt_statuses, pace_of
-from airflow_pipeplugin.runtime.workspace import Attempt, Result, RunFolder, RunRecord, Unit
+from airflow_pipeplugin.runtime.workspace import Attempt, Result, RunFolder, RunRecord, Unit, unit_of
 from airflow_pipeplugin.state import codec
 
 REJECTED_SHOWN = 100  # of each task
@@ -32,10 +33,6 @@ class TaskStatus(Pace):
     attempts: list[AttemptStatus]
     numbers: dict[str, float] = field(default_factory=dict)  # its numeric blobs
     rejected_records: list[dict[str, Any]] = field(default_factory=list)  # the first few: file, line, cause, record
-
-    @property
-    def eventful(self) -> bool:
-        return any(attempt.eventful for attempt in self.attempts)
 
 
 @dataclass(kw_only=True)
@@ -60,7 +57,8 @@ class RunStatus:
 def read_status(folder: RunFolder, *, private: bool = True, over: bool = False) -> RunStatus:
     """Without `private`, records and errors are left out. `over` says that no attempt can still be alive."""
     record, plan, notes = folder.started(), folder.plan(), folder.attempts()
-    tasks = _tasks(folder, plan, folder.last_epoch(plan, record), notes, private, over)
+    last_epoch = folder.last_epoch(plan, record)  # a cleared run may stop sooner than it did before
+    tasks = list(_tasks(folder, plan, [note for note in notes if note.unit.epoch <= last_epoch], private, over))
     series: dict[str, dict[int, float]] = defaultdict(dict)
     for task in tasks:
         for name, value in task.numbers.items() if task.epoch else ():
@@ -85,24 +83,24 @@ def read_status(folder: RunFolder, *, private: bool = True, over: bool = False) 
     )
 
 
-def _tasks(
-    folder: RunFolder, plan: pb.Plan, last_epoch: int, notes: list[Attempt], private: bool, over: bool
-) -> list[TaskStatus]:
+def _tasks(folder: RunFolder, plan: pb.Plan, notes: list[Attempt], private: bool, over: bool) -> Iterator[TaskStatus]:
     by_task: dict[str, dict[int, list[Attempt]]] = defaultdict(lambda: defaultdict(list))
     for note in notes:
-        if note.unit.epoch <= last_epoch:
-            by_task[note.unit.task][note.unit.epoch].append(note)
-    found, now = [], math.inf if over else time.time()
-    for task in [*plan.tasks, *plan.stops]:
-        epochs = by_task.get(task.id) or ({} if task in plan.stops else {int(task.group == "epoch"): []})
-        for epoch in sorted(epochs):
-            attempts = attempt_statuses(epochs[epoch], now, private)
-            result = folder.result(Unit(task.id, epoch)) if attempts else None
-            status = _task(task, epoch, attempts, result)
-            if private and result and status.rejected:
-                status.rejected_records = _rejected(folder.on(own_workspace(plan, task)), Unit(task.id, epoch), result)
-            found.append(status)
-    return found
+        by_task[note.unit.task][note.unit.epoch].append(note)
+    results = _results(folder, {note.unit.whole for note in notes})
+    now = math.inf if over else time.time()
+    for task in [*plan.tasks, *(stop for stop in plan.stops if stop.id in by_task)]:
+        for epoch in sorted(by_task[task.id]) or [unit_of(task, None).epoch]:
+            unit = Unit(task.id, epoch)
+            status = _task(task, epoch, attempt_statuses(by_task[task.id][epoch], now, private), results.get(unit))
+            if private and status.rejected and (result := results.get(unit)) and task.HasField("pipe"):
+                status.rejected_records = _rejected(folder.on(own_workspace(plan, task)), unit, result)
+            yield status
+
+
+def _results(folder: RunFolder, units: set[Unit]) -> dict[Unit, Result | None]:
+    named = {str(unit): unit for unit in units}
+    return dict(folder.storage.each(lambda name: (named[name], folder.result(named[name])), named))
 
 
 def _task(task: pb.Task, epoch: int, attempts: list[AttemptStatus], result: Result | None) -> TaskStatus:

@@ -21,6 +21,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def records(count: int) -> str:
+    return f"{count:,} record" + ("" if count == 1 else "s")
+
+
 def rate(value: float) -> str:
     return f"{value:,.0f}/s" if value >= 10 else f"{value:.2g}/s"
 
@@ -36,4 +40,4 @@ def attempt_start(attempt: AttemptStatus) -> str:
     if attempt.resumed_at is None:
         return "from the start"
     share = f" ({attempt.resumed_fraction:.0%})" if attempt.resumed_fraction else ""
-    return f"resumed at {attempt.resumed_at:,} records{share}, which saved {duration(attempt.saved_seconds)}"
+    return f"resumed at {records(attempt.resumed_at)}{share}, which saved {duration(attempt.saved_seconds)}"

@@ -12,7 +12,7 @@ from airflow_pipeplugin.airflow.page.lookup import look_up
 from airflow_pipeplugin.runtime.status import read_status
 
 log = logging.getLogger(__name__)
-app = FastAPI(openapi_url=None)
+app = FastAPI(openapi_url=None, redirect_slashes=False)
 
 
 def may_read_logs(request: Request, user: GetUserDep) -> bool:

@@ -36,7 +36,7 @@ def chart_of(series: dict[int, float]) -> Chart:
         return round(LEFT + (RIGHT - LEFT) * ((epoch - first) / (last - first) if last > first else 0.5), 1)
 
     points = [Point(epoch, value, x_of(epoch), y_of(value)) for epoch, value in values.items()]
-    return Chart(points, [(level, y_of(level)) for level in levels], points[:: -(-len(points) // 8)])
+    return Chart(points, [(level, y_of(level)) for level in levels], points[:: math.ceil(len(points) / 8)])
 
 
 def _levels(low: float, high: float) -> list[float]:

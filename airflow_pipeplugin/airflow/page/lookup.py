@@ -35,6 +35,8 @@ def look_up(dag_id: str, run_id: str) -> Run | None:
         if run is None:
             return None
         dag = DBDagBag().get_dag_for_run(run, session)
-        ours = [task for task in (dag.tasks if dag else ()) if RunPageLink.name in task.extra_links]
-        workspaces = {find_workspace(getattr(task, "workspace", None)) for task in ours}
+        ours = (task for task in (dag.tasks if dag else ()) if RunPageLink.name in task.extra_links)
+        arguments = (task.partial_kwargs if task.is_mapped else vars(task) for task in ours)
+        # A job's shards are mapped tasks that do not say where its workspace is.
+        workspaces = {find_workspace(each.get("workspace")) for each in arguments if "plan_task" not in each}
         return Run(dag_id, run_id, run.state in ("success", "failed"), workspaces)

@@ -44,7 +44,7 @@ _environment = Environment(
     loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _environment.globals.update(words=wording, chart=chart, tasks_in=_tasks_in, style=_STYLE, script=_SCRIPT)
-_environment.filters.update(count="{:,}".format, percent="{:.1%}".format)
+_environment.filters.update(percent="{:.1%}".format, tail=lambda path: "/".join(path.split("/")[-2:]))
 
 
 def render(jobs: list[RunStatus], *, has_jobs: bool, live: bool, private: bool, problem: str | None) -> str:
