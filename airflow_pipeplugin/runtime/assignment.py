@@ -77,6 +77,10 @@ class Assignment:
         names = [name for name, _ in self.phases]
         return [name for name in names[: names.index(self.phase)] if name]
 
+    def first_phase(self) -> list[Unit]:
+        """The unit that froze this one's input, if another did."""
+        return [Unit(self.unit.task, self.unit.epoch, phase) for phase in self.phases_before()[:1]]
+
     def fingerprint(self, code: Fingerprint) -> Fingerprint:
         known = dict(code)
         for name, found in self._inputs.items():
@@ -94,7 +98,7 @@ class Assignment:
             known["what the epoch before kept"] = str(self.carried)
         if self.phase:
             known["the number of shards"] = str(self.task.shards)
-        for phase in self.phases_before()[-1:]:  # whose digests stand for their own fingerprints too
+        for phase in self.phases_before()[-1:]:
             known[f"the result of {phase}"] = digest(" ".join(map(str, self.handovers(phase))))
         return known
 

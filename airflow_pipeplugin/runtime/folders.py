@@ -4,8 +4,9 @@ import mmap
 import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,13 @@ from typing import Any
 
 import xxhash
 
+from airflow_pipeplugin.runtime.scratch import PREFIX, Scratch, empty
 from airflow_pipeplugin.runtime.workspace import safe_name
 from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.state.errors import DamagedError
 from airflow_pipeplugin.state.storage import Bytes, Storage
 
-_PREFIX = "pipeplugin-folders-"
+_COPY_TIME = 1_000_000_000  # any fixed time will do; zip files refuse those before 1980
 
 # For each path within a folder: the stored file's name, its digest and its mode; or None for a subfolder.
 Listing = dict[str, tuple[str, str, int] | None]
@@ -36,25 +38,41 @@ class _StoredPath:
 class Folders:
     """The local folders of one attempt, or of one `Run`. Their files are stored in `storage`, under `files/`."""
 
-    def __init__(self, storage: Storage | None = None, generation: int = 0) -> None:
-        self._storage, self._generation = storage, generation
-        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+    def __init__(
+        self, storage: Storage | None = None, generation: int = 0, *, name: str | None = None, shared: bool = False
+    ) -> None:
+        """`name` and `shared` are those of the `Scratch` that is made once a folder is needed."""
+        self._storage, self._generation, self._name, self._shared = storage, generation, name, shared
+        self._scratch: Scratch | None = None
+        self._copies: Counter[str] = Counter()
         self._saved_with_commits: dict[str, Path] = {}
         self._stored: set[str] = set()
         self.needed: set[str] = set()  # the stored files that the last commit, or the outputs, name
 
-    def new(self, key: str | None = None, listing: Listing | None = None, source: Storage | None = None) -> Path:
+    def new(self, key: str | None = None, listing: Listing | None = None) -> Path:
         """With a `key`, the folder is saved with every commit."""
-        self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix=_PREFIX)
-        folder = Path(tempfile.mkdtemp(dir=self._temporary.name))
-        if key:
-            self._saved_with_commits[key] = folder
-        self._fill(folder, listing or {}, source)
+        if key is None:
+            return Path(tempfile.mkdtemp(dir=self._root()))
+        folder = self._saved_with_commits[key] = self._root() / safe_name(key)
+        folder.mkdir()
+        self._fill(folder, listing or {})
+        return folder
+
+    def copy(self, listing: Listing, source: Storage) -> Path:
+        """A stored folder, at a path and with file times that are the same in every attempt."""
+        name = xxhash.xxh3_64_hexdigest(repr(listing).encode())
+        self._copies[name] += 1
+        folder = self._root() / f"{name}-{self._copies[name]}"
+        if not folder.exists():
+            filled = self.new()
+            self._fill(filled, listing, source)
+            with suppress(OSError):  # another shard was faster
+                filled.rename(folder)
         return folder
 
     def close(self) -> None:
-        if self._temporary:
-            self._temporary.cleanup()
+        if self._scratch:
+            self._scratch.close()
 
     def file_in_use(self) -> str | None:
         """A file that is open cannot be saved: part of it may still be in a buffer."""
@@ -73,8 +91,7 @@ class Folders:
     def restore(self, saved: dict[str, Listing]) -> None:
         for key in self._saved_with_commits.keys() & saved.keys():
             folder = self._saved_with_commits[key]
-            for path in folder.iterdir():
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            empty(folder)
             self._fill(folder, saved[key])
 
     def has_outdated(self) -> bool:
@@ -87,11 +104,11 @@ class Folders:
 
     def storable(self, value: Any) -> Any:
         """The value, with the files stored of every folder of ours that it points into."""
-        if self._temporary is None:
+        if self._scratch is None:
             return value
-        if isinstance(value, Path | str) and str(value).startswith(self._temporary.name + os.sep):
-            name, *within = Path(value).relative_to(self._temporary.name).parts
-            listing = self._store(Path(self._temporary.name, name))
+        if isinstance(value, Path | str) and str(value).startswith(f"{self._root()}/"):
+            name, *within = Path(value).relative_to(self._root()).parts
+            listing = self._store(self._root() / name)
             return _StoredPath(listing, "/".join(within), isinstance(value, str))
         if type(value) is dict:
             return {key: self.storable(member) for key, member in value.items()}
@@ -105,6 +122,10 @@ class Folders:
             yield
         finally:
             _fetching.reset(token)
+
+    def _root(self) -> Path:
+        self._scratch = self._scratch or Scratch(self._name, shared=self._shared)
+        return self._scratch.path
 
     def _store(self, folder: Path) -> Listing:
         paths = sorted(folder.rglob("*"))
@@ -139,11 +160,12 @@ class Folders:
                 if xxhash.xxh3_128_hexdigest(data) != digest:
                     raise DamagedError(f"{source.url}/{name} is damaged")
             (folder / within).chmod(mode | 0o600)
+            os.utime(folder / within, (_COPY_TIME, _COPY_TIME))
 
 
 def is_local_copy(value: Any) -> bool:
     """Whether a value is a path into a folder that was made from a blob."""
-    return isinstance(value, Path | str) and str(value).startswith(os.path.join(tempfile.gettempdir(), _PREFIX))
+    return isinstance(value, Path | str) and str(value).startswith(os.path.join(tempfile.gettempdir(), PREFIX))
 
 
 @contextmanager
@@ -155,7 +177,7 @@ def _content(path: Path) -> Iterator[Bytes]:
 def _fetch(fields: tuple[Listing, str, bool]) -> Any:
     listing, within, as_text = fields
     folders, source = _fetching.get()
-    path = folders.new(None, listing, source) / within
+    path = folders.copy(listing, source) / within
     return str(path) if as_text else path
 
 

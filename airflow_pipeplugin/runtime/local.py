@@ -76,7 +76,8 @@ class _LocalHost:
 
     def render(self, template: str) -> str:
         values = templates.date_values(datetime.fromisoformat(self.record.logical_date))
-        return templates.render(template, {**values, "run_id": self.record.run_id, "params": self.record.params})
+        values |= {"run_id": self.record.run_id, "params": self.record.params, "macros": templates.MACROS}
+        return templates.render(template, values)
 
     def remember(self, progress: dict[str, Any]) -> None:
         """There is only one machine."""

@@ -5,6 +5,7 @@ for what the next epoch or phase needs), `keeps` (the files and folders that mus
 """
 
 import math
+import re
 import sys
 from typing import Any
 
@@ -17,7 +18,7 @@ from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.state.journal import Journal
 from airflow_pipeplugin.state.storage import Bytes, Storage
 
-FILE_FOLDERS = ("blobs/", "files/", "parts/", "scratch/")
+_OUR_FILES = re.compile(r"(phases/[^/]+/)?(blobs|files|parts|scratch)/")
 
 
 def encode_blob(value: Any, name: str, allow_pickle: bool) -> tuple[list[Bytes], str]:
@@ -80,14 +81,17 @@ class Outputs:
         return {"preview": value, "whole": whole} if is_number or type(value) is bool else {}
 
 
-def tidy(folder: RunFolder, home: RunFolder, unit: Unit, result: Result) -> None:
-    """Delete the files of a finished unit that its result does not name."""
-    storage, keeps = home.unit(unit), set(result["keeps"])
+def tidy(folder: RunFolder, home: RunFolder, unit: Unit, results: dict[Unit, Result]) -> None:
+    """Delete the files of a finished unit, and of its earlier phases, that its result does not name."""
+    storage, keeps = home.unit(unit), set(results[unit]["keeps"])
     folders = tuple(name for name in keeps if name.endswith("/"))
-    names = [file.name for file in storage.walk() if file.name.startswith(FILE_FOLDERS)]
+    names = [file.name for file in storage.walk() if _OUR_FILES.match(file.name)]
+    if storage.local_path:  # a kill may have left half-written files, which are hidden
+        written = ["parts", *(f"{top}/{name}" for top in ("blobs", "files") for name in storage.list(top))]
+        names += [f"{inner}/{name}" for inner in written for name in (storage / inner).unfinished()]
     unneeded = [name for name in names if name not in keeps and not name.startswith(folders)]
-    # If the result still stands after the listing, none of those files is a newer attempt's.
-    if unneeded and Journal.read_result(folder.unit(unit)) == result:
+    # If the results still stand after the listing, none of those files is a newer attempt's.
+    if unneeded and all(Journal.read_result(folder.unit(each)) == result for each, result in results.items()):
         storage.delete(*unneeded)
 
 

@@ -12,10 +12,11 @@ from airflow_pipeplugin.plan.analyzer import analyze_job
 from airflow_pipeplugin.plan.model import CompiledJob, required_inputs
 from airflow_pipeplugin.plan.printer import print_plan
 from airflow_pipeplugin.runtime.assignment import Assignment, task_phases
-from airflow_pipeplugin.runtime.attempt import attempt
+from airflow_pipeplugin.runtime.execution import execute
 from airflow_pipeplugin.runtime.fingerprint.task import Fingerprint, code_of
 from airflow_pipeplugin.runtime.host import Host
 from airflow_pipeplugin.runtime.outputs import encode_blob
+from airflow_pipeplugin.runtime.termination import Termination
 from airflow_pipeplugin.runtime.workspace import RunFolder, RunRecord, Unit, safe_name, unit_of
 
 __all__ = ["RunArgumentError", "end_epoch", "finish_run", "run_task", "start_run", "task_phases"]
@@ -86,8 +87,9 @@ def run_task(
     unit = unit_of(task, epoch)
     if phase and phase != task_phases(compiled, task)[-1][0]:
         unit = Unit(unit.task, unit.epoch, phase, shard)
-    assignment = Assignment(compiled, folder, host, unit)
-    result = attempt(assignment, codes[task_id] if codes else code_of(compiled, task))
+    with Termination():
+        assignment = Assignment(compiled, folder, host, unit)
+        result = execute(assignment, codes[task_id] if codes else code_of(compiled, task))
     blobs = {name: assignment.home.preview(entry) for name, entry in result["blobs"].items()}
     return {"blobs": blobs, **{key: result[key] for key in ("records", "rejected", "stop") if key in result}}
 

@@ -1,8 +1,17 @@
 """Jinja templates in the paths of sources and sinks."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
+from types import SimpleNamespace
 from typing import Any
+
+# Those of Airflow's macros that paths use, for a run without Airflow.
+MACROS = SimpleNamespace(
+    datetime=datetime,
+    timedelta=timedelta,
+    ds_add=lambda ds, days: f"{datetime.fromisoformat(ds) + timedelta(days):%Y-%m-%d}",
+    ds_format=lambda ds, given, wanted: datetime.strptime(ds, given).strftime(wanted),
+)
 
 
 def is_template(text: str) -> bool:

@@ -15,11 +15,13 @@ from airflow_pipeplugin.runtime.context.tracker import Tracker
 from airflow_pipeplugin.runtime.fingerprint.reach import digest
 from airflow_pipeplugin.runtime.saver import Saver, StartOver
 from airflow_pipeplugin.runtime.steps.run import run_steps, should_stop
-from airflow_pipeplugin.runtime.workspace import RedoError, Unit
+from airflow_pipeplugin.runtime.workspace import RedoError
 from airflow_pipeplugin.workers.seeds import capture_globals, derive, restore_globals, seed_globals
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.pipe import Pipe
+
+SHARDS_GONE = "what the earlier phases staged is gone, as it is once the dataset has been published"
 
 
 class Done(NamedTuple):
@@ -48,9 +50,11 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
     try:
         return _do_pipe(assignment, pipe, setting, saver, saved)
     except InputChangedError as error:
-        if earlier := assignment.phases_before():
-            raise RedoError(Unit(unit.task, unit.epoch, earlier[0]), str(error).rstrip(".")) from error
+        for first in assignment.first_phase():
+            raise RedoError(first, str(error).rstrip(".")) from error
         raise StartOver(str(error)) from error
+    except RedoError as error:
+        raise RedoError(assignment.first_phase()[0], SHARDS_GONE) from error
 
 
 def _do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any) -> Done:
@@ -67,7 +71,7 @@ def _do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any
         else:
             done = Done(run_steps(compiled, task, setting.blobs, ctx))
         tracker.finish()
-        return done._replace(handover=tracker.carry() or None)
+        return done._replace(handover=(tracker.carry() or None) if assignment.unit.epoch else None)
     finally:
         for unfinished in list(tracker.nesting.open):  # a traceback may hold on to an iterator
             unfinished.close()

@@ -4,9 +4,11 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from hashlib import blake2b
 from typing import Any, Self
+
+import xxhash
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import STOP
@@ -43,7 +45,7 @@ def safe_name(name: str) -> str:
     plain = _plain(name)
     if name and plain == name:
         return name
-    return f"{plain}~{blake2b(name.encode(errors='surrogatepass'), digest_size=8).hexdigest()}"
+    return f"{plain}~{xxhash.xxh3_128_hexdigest(name.encode(errors='surrogatepass'))[:20]}"
 
 
 @dataclass(frozen=True, order=True)
@@ -181,12 +183,10 @@ class RunFolder:
         """The notes of one unit or of the whole run, oldest first."""
         notes = self.storage / ("attempts" if unit is None else f"attempts/{_attempt_prefix(unit)}")
         found = []
-        for file in notes.walk():
-            try:
-                fields = json.loads(notes.read(file.name))
-            except ValueError:  # notes are not durable, so a power cut may tear one
-                continue
-            found.append(Attempt(**{**fields, "unit": Unit(**fields["unit"])}))
+        for data in notes.each(notes.read, [file.name for file in notes.walk()]):
+            with suppress(ValueError):  # notes are not durable, so a power cut may tear one
+                fields = json.loads(data)
+                found.append(Attempt(**{**fields, "unit": Unit(**fields["unit"])}))
         return sorted(found, key=lambda note: note.started)
 
     def set_stopped(self, epoch: int, stopped: bool) -> None:

@@ -223,6 +223,19 @@ def test_an_interruption_anywhere_changes_nothing(shape):
     assert_resumable(one_task(shape, max_epochs=ACROSS_EPOCHS.get(shape)), points=16)
 
 
+def test_values_that_are_kept_one_by_one_are_each_restored_in_place(tmp_path):
+    def task(ctx):
+        first, second = [], []
+        kept = ctx.keep(first=first)
+        ctx.keep(second=second)
+        first.append(ctx.epoch)
+        second.append(-ctx.epoch)
+        kept.assigned = getattr(kept, "assigned", 0) + 1
+        return first, second, kept.assigned
+
+    assert one_task(task, max_epochs=3).run(tmp_path)["result"] == ([1, 2, 3], [-1, -2, -3], 3)
+
+
 def test_a_retry_redoes_only_the_batch_that_failed(tmp_path, fuse, log):
     def task(ctx):
         state = ctx.resume(total=0)
@@ -315,7 +328,8 @@ def test_a_checkpoint_in_an_inner_feed_is_found_again_from_far_back(tmp_path, fu
 def test_a_retry_that_takes_another_path_starts_over(tmp_path, fuse, log):
     def task(ctx):
         state = ctx.resume(round=0, total=0)
-        for state.round in range(state.round, 3):
+        for turn in range(state.round, 3):
+            state.round = turn
             for record in feed(ctx, 2):
                 state.total += record["n"] + state.round
                 fuse((state.round, record["n"]))

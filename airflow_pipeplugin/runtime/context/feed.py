@@ -64,9 +64,11 @@ class Pass:
             while prepare():
                 self.tracker.between_batches(self)
             fetch, limit = self.stream.__next__, self.limit
-            while self.index != limit:
+            while True:
                 if monotonic() >= self.next_look:
                     self.tracker.between_batches(self)
+                if self.index == limit:
+                    break
                 try:
                     batch = fetch()
                 except StopIteration:

@@ -59,9 +59,8 @@ class Tracker:
         values = self.memory.declare(key, initial)
         committed = self.goal["memory"]["values"].get(key) if self.goal and not place.concurrent else None
         saved = {**(self.carried.get(KEPT, {}) if keep else {}), **(committed or {})}
-        values.restore(
-            {name: entry for name, entry in saved.items() if name in new or name not in vars(values.namespace)}
-        )
+        assigned = {name for name in saved.keys() - vars(values.namespace).keys() if not saved[name]["declared"]}
+        values.restore({name: entry for name, entry in saved.items() if name in new | assigned})
         if not place.concurrent:
             self.declared = True
             self._passed(place)

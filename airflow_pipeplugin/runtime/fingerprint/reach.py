@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
-from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import xxhash
@@ -22,9 +22,12 @@ from airflow_pipeplugin.runtime.fingerprint.bytecode import is_users
 from airflow_pipeplugin.state import codec
 
 # Objects of these modules are what their `str` says. Other objects of the standard library are locks, files and such.
-_VALUE_MODULES = {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "pendulum", "uuid", "zoneinfo"}
+_VALUE_MODULES = {"array", "datetime", "decimal", "fractions", "ipaddress", "pathlib", "pendulum", "uuid", "zoneinfo"}
+_RECORD_MODULES = {"argparse", "collections", "string"}  # and these, what their attributes are
 _ARRAY_MODULES = {"numpy", "pyarrow", "torch"}
 _OPAQUE_MODULES = ("airflow.", "airflow_pipeplugin.job", "airflow_pipeplugin.plan", "airflow_pipeplugin.runtime")
+_DEEPEST = 64  # a long chain of objects must not exhaust the stack
+_PACE = {"num_workers", "persistent_workers", "prefetch_factor", "timeout"}  # these change no result
 _LIBRARY_DEPTH = 3  # how far to follow the public attributes of installed classes' objects
 _CLASS_NOISE = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 _CLASS_NOISE |= {"__annotations__", "__annotations_cache__", "__annotate_func__", "__dataclass_fields__"}
@@ -38,9 +41,10 @@ class Reach:
     def __init__(self) -> None:
         self.entries: dict[str, str] = {}
         self.has_params_template = False
-        self._labels: dict[int, tuple[object, str]] = {}  # holds the objects too, so that their ids stay theirs
+        # These hold the objects too, so that their ids stay theirs.
+        self._described: dict[int, tuple[object, str]] = {}
         self._pending: deque[tuple[str, Any]] = deque()
-        self._inside: dict[int, str] = {}
+        self._nesting = 0
         self._named: set[tuple[int, str]] = set()
 
     def add(self, label: str, value: Any) -> None:
@@ -71,13 +75,13 @@ class Reach:
             return self._definition(value)
         if isinstance(value, ModuleType):
             return f"module {value.__name__}"
-        if id(value) in self._inside:
-            return self._inside[id(value)]
-        self._inside[id(value)] = "itself"
-        try:
-            return f"{type(value).__name__} {digest(self._content(value, depth))}"
-        finally:
-            del self._inside[id(value)]
+        if id(value) not in self._described:
+            self._described[id(value)] = value, "itself"
+            self._nesting += 1
+            content = self._content(value, depth) if self._nesting < _DEEPEST else ""
+            self._nesting -= 1
+            self._described[id(value)] = value, f"{type(value).__name__} {digest(content)}"
+        return self._described[id(value)][1]
 
     def _content(self, value: Any, depth: int) -> str | bytes:
         if type(value) in (str, bytes, int, bytearray, list, tuple, dict, set, frozenset):
@@ -106,10 +110,12 @@ class Reach:
             return each([value.name, value.value])
         if (wrapped := _wrapped(value)) is not None:
             return each(wrapped)
-        if is_users(cls.__module__) or isinstance(value, SimpleNamespace):
+        if is_users(cls.__module__) or library in _RECORD_MODULES or isinstance(value, SimpleNamespace):
             return each([_attributes(value), str(value) if isinstance(value, str | int | float) else None])
         if library in _VALUE_MODULES or isinstance(value, range | slice | os.PathLike):
             return [str(value)]
+        if library == "pandas" and hasattr(value, "to_csv"):
+            return [value.to_csv()]
         if library in _ARRAY_MODULES:
             with suppress(TypeError):
                 return (
@@ -118,7 +124,9 @@ class Reach:
         if library in sys.stdlib_module_names or cls.__module__.startswith(_OPAQUE_MODULES):
             return [str(getattr(value, "__qualname__", "")), repr(value) if library == "operator" else ""]
         if dataclasses.is_dataclass(value):
-            return each(getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare)
+            return each(
+                getattr(value, field.name, None) for field in dataclasses.fields(value) if field.name not in _PACE
+            )
         public = {name: member for name, member in _attributes(value).items() if not name.startswith("_")}
         return each([public], depth + 1) if depth < _LIBRARY_DEPTH else []
 
@@ -128,11 +136,11 @@ class Reach:
         if not is_users(scope.get("__name__", "__main__"), scope.get("__file__")):
             wrapped = getattr(value, "__wrapped__", None) if isinstance(value, FunctionType) else None
             return self._describe(wrapped) if wrapped else f"{value.__module__}.{value.__qualname__}"
-        if id(value) not in self._labels:
+        if id(value) not in self._described:
             label = self._unique(f"{'class' if isinstance(value, type) else 'function'} {value.__name__}")
-            self._labels[id(value)] = value, label
+            self._described[id(value)] = value, label
             self._pending.append((label, value))
-        return self._labels[id(value)][1]
+        return self._described[id(value)][1]
 
     def _class(self, cls: type) -> str:
         members = sorted((name, member) for name, member in vars(cls).items() if name not in _CLASS_NOISE)
@@ -185,7 +193,7 @@ def _wrapped(value: Any) -> list[Any] | None:
         return [value.func]
     if type(value).__module__ == "re":
         return [getattr(value, "pattern", None), getattr(value, "flags", None)]
-    if type(value).__name__ == "builtin_function_or_method":  # such as `PATTERN.sub`
+    if isinstance(value, BuiltinMethodType):  # such as `PATTERN.sub`
         return [value.__qualname__, value.__self__]
     if isinstance(value, staticmethod | classmethod) or type(value).__module__ == "functools":
         return [getattr(value, "__wrapped__", None)]

@@ -23,10 +23,11 @@ log = logging.getLogger(__name__)
 MOST_STARTS = 3
 
 
-def attempt(assignment: Assignment, code: Fingerprint) -> Result:
+def execute(assignment: Assignment, code: Fingerprint) -> Result:
     folder, host, unit = assignment.folder, assignment.host, assignment.unit
     fingerprint = assignment.fingerprint(code)
     _check_shared(assignment)
+    premises = {first: assignment.blobs.result(first) for first in assignment.first_phase()}
     before = Journal.read_result(folder.unit(unit))
     journal = Journal(
         folder.unit(unit),
@@ -52,7 +53,7 @@ def attempt(assignment: Assignment, code: Fingerprint) -> Result:
             reporter.end(error)
             raise
         reporter.end()
-    tidy(folder, assignment.home, unit, result)
+    tidy(folder, assignment.home, unit, {**premises, unit: result})
     return result
 
 
@@ -69,7 +70,12 @@ def _check_shared(assignment: Assignment) -> None:
 def _finish(assignment: Assignment, saver: Saver) -> Result:
     saved, starts = saver.restore(), 1
     while True:
-        folders = assignment.blobs.folders = Folders(assignment.home.unit(assignment.unit), saver.journal.generation)
+        folders = assignment.blobs.folders = Folders(
+            assignment.home.unit(assignment.unit),
+            saver.journal.generation,
+            name=digest(assignment.folder.unit(assignment.unit.whole).url),
+            shared=assignment.task.HasField("pipe"),
+        )
         try:
             with closing(folders):
                 done = do_work(assignment, saver, saved)
@@ -101,8 +107,6 @@ def _store(assignment: Assignment, saver: Saver, done: Done) -> Result:
     result: dict[str, Any] = {"blobs": {name: outputs.write(name, value) for name, value in done.blobs.items()}}
     if unit.phase or done.handover is not None:
         entry = result["handover"] = outputs.write("what is handed over", done.handover)
-        if unit.phase:
-            entry["digest"] = digest(entry["digest"] + summary(saver.fingerprint))
-    elif assignment.phase:
-        outputs.keeps.add("parts/")  # the shards' results name them, and one shard may be cleared alone
+        if unit.phase:  # later phases use its staged files, so they must run again whenever it has
+            entry["digest"] += f".{saver.journal.generation}"
     return {**result, **(done.facts or {}), "keeps": sorted(outputs.keeps), "fingerprint": saver.fingerprint}
