@@ -1,0 +1,72 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from airflow_pipeplugin import from_dataset
+from airflow_pipeplugin.data.stream import InputChangedError, Setting
+from tests.support.pipes import feed, numbered, numbers
+
+
+class Augmented(torch.utils.data.Dataset):
+    def __len__(self):
+        return 300
+
+    def __getitem__(self, index):
+        return {"n": index, "noise": random.random() + torch.rand(1).item()}
+
+
+class Streamed(torch.utils.data.IterableDataset):
+    def __init__(self, values):
+        self.values = values
+
+    def __iter__(self):
+        assert torch.utils.data.get_worker_info() is None
+        return ({"n": value, "noise": random.random()} for value in self.values)
+
+
+@pytest.mark.parametrize("dataset", [Augmented(), Streamed(range(300))], ids=["indexed", "iterable"])
+def test_each_sample_comes_once_whatever_the_workers_and_interruptions(dataset):
+    pipe = from_dataset(dataset).map(dict)
+    records = feed(pipe)
+    assert numbers(records) == list(range(300))
+    assert feed(pipe, stops=[1, 150, 148, 1], workers=[2, 0, 1]) == records
+
+
+@pytest.mark.parametrize("dataset", [[], Streamed([])], ids=["indexed", "iterable"])
+def test_an_empty_dataset_gives_nothing(dataset):
+    assert list(from_dataset(dataset)) == []
+
+
+def test_an_endless_dataset_can_be_cut_short():
+    assert numbers(from_dataset(Streamed(itertools.count())).take(5)) == list(range(5))
+
+
+def test_samples_that_are_tuples_can_be_mapped_to_records():
+    pipe = from_dataset(torch.utils.data.TensorDataset(torch.arange(3))).map(lambda sample: {"n": int(sample[0])})
+    assert list(pipe) == numbered(3)
+
+
+def test_a_function_that_changes_a_record_does_not_change_the_dataset():
+    def double(record):
+        record["x"] *= 2
+        return record
+
+    samples = [{"x": np.ones(1)}, {"x": torch.ones(1)}]
+    assert feed(from_dataset(samples).map(double)) == [{"x": [2]}] * 2
+    assert [sample["x"].item() for sample in samples] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(numbered(20), numbered(21)), (Streamed(range(20)), Streamed(range(1, 21))), (Streamed(range(20)), Streamed([0]))],
+    ids=["length", "content", "cut short"],
+)
+def test_a_dataset_that_changed_is_not_mixed_with_old_progress(before, after):
+    stream = from_dataset(before).open(Setting(workers=0))
+    assert numbers(next(stream) for _ in range(9)) == list(range(9))
+    with pytest.raises(InputChangedError):
+        next(from_dataset(after).open(Setting(workers=0), stream.state()))
+    stream.close()
