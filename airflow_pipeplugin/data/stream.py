@@ -30,6 +30,7 @@ class Setting:
     memory: "Storage | None" = None  # what this task took in other runs
     run_key: str = ""  # names this task of this run, in the memory and in a sink's folder
     largest_chunk: int = 2 << 20  # in bytes; a pipe lowers it for its source when it shuffles
+    smallest_chunk: int = 1  # a feed raises it when it calls no function that might be slow
 
     def resolve(self, value: Any) -> Any:
         """What a `Blob` or `Conn` stands for; any other value as it is."""

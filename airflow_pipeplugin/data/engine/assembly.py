@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from airflow_pipeplugin.data.block import RecordError
 from airflow_pipeplugin.data.engine.barrier import Barrier
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
-from airflow_pipeplugin.data.engine.layout import SHUFFLED_CHUNK_BYTES, Segment
+from airflow_pipeplugin.data.engine.layout import FINE_CHUNK_BYTES, Segment
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.memory import Memory
 from airflow_pipeplugin.data.engine.mixer import Mixer
@@ -25,6 +25,7 @@ from airflow_pipeplugin.data.sources.torch_style import IndexedChunks, TorchStyl
 from airflow_pipeplugin.data.stages.base import Decider, Scan, Stage
 from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.mix import Mix
+from airflow_pipeplugin.data.stages.shuffle import Shuffle
 from airflow_pipeplugin.data.stages.take import Take
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.workers.seeds import derive
@@ -44,9 +45,8 @@ class Assembly:
     ) -> None:
         self.pipe, self.setting, self._label = pipe, setting, label
         self._root: Assembly = outer._root if outer else self
-        self.limit: Limit = Limit(
-            pipe.error_limit, pipe.error_limit is not None or bool(outer and outer.limit.skipping)
-        )
+        skipping = pipe.error_limit is not None or (outer is not None and outer.limit.skipping)
+        self.limit: Limit = Limit(pipe.error_limit, skipping)
         self.steps = [Step(number, stage) for number, stage in enumerate(pipe.stages)]
         self._frozen: State = outer._frozen if outer else dict(state["frozen"] if state else {})
         self._inputs: dict[int, Assembly] = {}
@@ -80,7 +80,7 @@ class Assembly:
         if self._chunks is None:
             fresh = self._label not in self._frozen
             if fresh:
-                self._frozen[self._label] = {"listing": self._freeze(source, segment)}
+                self._frozen[self._label] = {"listing": self._freeze(source)}
             listing, arrow = self._frozen[self._label]["listing"], segment.wants_tables(finish.arrow)
             self._chunks = source.open(listing, self.setting, verify=verify and not fresh, arrow=arrow)
         if segment.shuffle and isinstance(self._chunks, IndexedChunks):
@@ -100,8 +100,8 @@ class Assembly:
         if isinstance(step.stage, Dedup) and step.stage.across_runs and self._memory:
             earlier = sum(isinstance(stage, Dedup) and stage.across_runs for stage in self.pipe.stages[: step.number])
             label = f"{self._label}keys{earlier}"
-            self._seen[label] = decider  # type: ignore[assignment]
-            self._seen[label].elsewhere = self._memory.elsewhere(label)
+            self._seen[label] = seen = cast("Seen", decider)
+            seen.elsewhere = self._memory.elsewhere(label)
         return decider
 
     def remember(self) -> None:
@@ -118,8 +118,12 @@ class Assembly:
             pages[f"{self._label}files"] = [b"".join(identities)]
         return pages
 
-    def _freeze(self, source: Source, segment: Segment) -> Any:
-        setting = replace(self.setting, largest_chunk=SHUFFLED_CHUNK_BYTES) if segment.shuffle else self.setting
+    def _freeze(self, source: Source) -> Any:
+        setting, whole = self.setting, self._root.pipe
+        if any(isinstance(stage, Shuffle) for stage in self.pipe.stages):
+            setting = replace(setting, largest_chunk=FINE_CHUNK_BYTES)
+        if whole.sink is None and not any(stage.function() for stage in (*self.pipe.stages, *whole.stages)):
+            setting = replace(setting, smallest_chunk=FINE_CHUNK_BYTES)
         return self._memory.freeze(source, f"{self._label}files", setting) if self._memory else source.freeze(setting)
 
     def _inlet(self, segment: Segment, finish: Finish, state: State | None) -> Inlet:

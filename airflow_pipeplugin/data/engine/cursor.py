@@ -17,6 +17,9 @@ class Cursor(Inlet):
         self._pieces = range(len(chunks)) if pieces is None else pieces
         self._piece: int = state["piece"] if state else self._pieces.start
         self._chunk: int = state["chunk"] if state else 0
+        self._mark = state["mark"] if state else None
+        if state:
+            chunks.expect(self._chunk, self._mark)
 
     def reader(self) -> Chunks:
         return self._chunks
@@ -25,19 +28,19 @@ class Cursor(Inlet):
         start = self._chunk
         for piece in range(self._piece, self._pieces.stop):
             for number, chunk in enumerate(self._chunks.split(piece, start), start):
-                yield Item((piece, number), chunk)
+                yield Item((piece, number), chunk, self._chunks.mark(chunk))
             start = 0
 
     def commit(self, item: Item) -> None:
         assert item.position is not None
-        piece, number = item.position
+        (piece, number), self._mark = item.position, item.mark
         self._piece, self._chunk = (piece + 1, 0) if self._chunks.seekable else (piece, number + 1)
 
     def read_again(self, position: Position) -> Block:
         return self._chunks.read(next(self._chunks.split(*position)))
 
     def state(self) -> dict[str, Any]:
-        return {"piece": self._piece, "chunk": self._chunk}
+        return {"piece": self._piece, "chunk": self._chunk, "mark": self._mark}
 
     def fraction(self) -> float | None:
         if self._chunk > 1 and len(self._pieces) == 1:

@@ -133,7 +133,8 @@ class Flow:
                 self._read_ahead += result.read
                 rejected += len(result.rejected)
                 self._limit.check_count(rejected, result.rejected)
-                output = Output(item, result, {turn: changes.popleft() for turn, changes in self._changes.items()})
+                changes = {turn: waiting.popleft() for turn, waiting in self._changes.items()}
+                output = Output(item._replace(chunk=None), result, changes)
                 if result.last and not result.failed:
                     break
                 yield output

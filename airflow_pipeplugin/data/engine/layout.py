@@ -24,9 +24,10 @@ from airflow_pipeplugin.workers.seeds import derive
 WINDOW_BYTES = 32 << 20
 WINDOW_CHUNKS = 512
 FEWEST_CHUNKS = 16
-SHUFFLED_CHUNK_BYTES = 256 << 10  # finer than usual, so that a window draws on many places of a sorted file
+FINE_CHUNK_BYTES = 256 << 10  # a window of these draws on many places of a sorted file, and they still cost little
 FEED_RECORDS = 256  # a function may turn a short record, such as a path, into a large one
-BATCHES_IN_A_GROUP = 4
+MOST_CALLS = 4  # of map_batches, on a group of chunks that are each too small for one
+ENOUGH_UNITS = 64  # to keep every worker busy
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Segment:
             sizes = [stage.size for _, stage in self.steps if isinstance(stage, Batch)]
             records = min(records, max([FEED_RECORDS, *sizes]))
         if records < least:
-            records = least * BATCHES_IN_A_GROUP
+            records = least * max(1, min(len(chunks) * density // (least * ENOUGH_UNITS), MOST_CALLS))
         if self.shuffle is None:
             width, slices = max(1, records // density), ceil(density / records)
             return chunks if width == slices == 1 else Windows(chunks, width=width, slices=slices)

@@ -71,10 +71,10 @@ class Masked(Inlet):
         return self._reader
 
     def items(self) -> Iterator[Item]:
-        return (Item(self._positions[number], number) for number in range(self._next, len(self._positions)))
+        return (Item(self._positions[at], at, mark=at) for at in range(self._next, len(self._positions)))
 
     def commit(self, item: Item) -> None:
-        self._next = item.chunk + 1
+        self._next = item.mark + 1
 
     def read_again(self, position: Position) -> Block:
         return self._reader.read(self._positions.index(position))

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import partial
-from math import inf
+from math import inf, prod
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,6 +15,7 @@ from airflow_pipeplugin.data.block import Block, Place, Rejected
 from airflow_pipeplugin.data.engine.assembly import Assembly, State
 from airflow_pipeplugin.data.engine.flow import Flow, Output
 from airflow_pipeplugin.data.engine.work import Finish, Position
+from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.rows import place_in
 from airflow_pipeplugin.data.stream import Progress, Setting
 
@@ -39,6 +40,7 @@ class Feeding:
         self._flow = self._assembly.flow(Finish(Block.records), state["flow"] if state else None)
         self._earlier: int = state["earlier"] if state else 0
         self._used: int = state["used"] if state else 0
+        self._batch_size = prod(stage.size for stage in pipe.stages if isinstance(stage, Batch))
         self._ahead: deque[Output] = deque()
         self._records: list[Any] = []  # of the first output ahead, once it has been reached
         self._error: Exception | None = None
@@ -64,7 +66,7 @@ class Feeding:
         return {**self._assembly.state(), "flow": self._flow.state(), "earlier": self._earlier, "used": self._used}
 
     def progress(self) -> Progress:
-        return Progress(self._earlier + self._used, self._flow.rejected, self._flow.fraction())
+        return Progress(self._earlier + self._used * self._batch_size, self._flow.rejected, self._flow.fraction())
 
     def close(self) -> None:
         self._flow.close()
@@ -95,7 +97,7 @@ class Feeding:
         while self._ahead and self._ahead[0].result.records <= self._used and not self._ahead[0].result.failed:
             output = self._ahead.popleft()
             self._flow.commit(output)
-            self._earlier, self._used, self._records = self._earlier + self._used, 0, []
+            self._earlier, self._used, self._records = self._earlier + output.result.unbatched, 0, []
             for rejected in output.result.rejected:
                 log.warning("Skipped %s", rejected)
 

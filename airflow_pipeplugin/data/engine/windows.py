@@ -45,7 +45,7 @@ class Windows(Chunks):
     """
 
     def __init__(self, chunks: Chunks, *, width: int, slices: int, seed: int | None = None) -> None:
-        self._chunks, self._slices, self._seed = chunks, slices, seed
+        self._chunks, self._width, self._slices, self._seed = chunks, width, slices, seed
         self._windows = -(-len(chunks) // width)
         self._order: Sequence[int] = range(len(chunks))
         if seed is not None:
@@ -70,6 +70,9 @@ class Windows(Chunks):
         return f"{name} and {len(others)} more chunks" if others else name
 
     def _members(self, window: int) -> list[int]:
+        if self._seed is None:
+            return list(self._order[window * self._width : (window + 1) * self._width])
+        # Of equal size, as a short last window would mix poorly.
         return sorted(self._order[index] for index in share(len(self._order), window, self._windows))
 
 

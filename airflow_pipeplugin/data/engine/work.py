@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from airflow_pipeplugin.data.block import Block, Place, Rejected
 from airflow_pipeplugin.data.stages.base import Function, Scan, Stage
+from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.rows import Rows, place_in
 from airflow_pipeplugin.workers.protocol import Ask
 from airflow_pipeplugin.workers.seeds import derive, seed_globals
@@ -27,6 +28,7 @@ class Item(NamedTuple):
 
     position: Position | None = None
     chunk: Any = None
+    mark: Any = None  # what its inlet needs in order to commit it, as the chunk is let go before then
     cut_short: bool = False  # a failure follows its records
 
 
@@ -40,6 +42,7 @@ class Step(NamedTuple):
 class Result(NamedTuple):
     value: Any  # what `finish` made of the records
     records: int
+    unbatched: int  # the records that went into `batch`, if these are batches
     rejected: list[Rejected]
     read: int
     last: bool
@@ -82,11 +85,14 @@ class Work:
     def _run(self, functions: list[Function], item: Item) -> Generator[Any, Any, None]:
         rows = self._read(item)
         unparsed = {id(fault.outcome) for fault in rows.faults}
+        unbatched = None
         for turn, ((number, stage), fn) in enumerate(zip(self.steps, functions, strict=True)):
             rows.stage = stage.name
             if fn is not _no_function:
                 rows.stage += f"({_name(stage.function())})"
                 seed_globals(derive(self.seed, number, item.position))
+            if unbatched is None and isinstance(stage, Batch):
+                unbatched = len(rows)
             if isinstance(stage, Scan):
                 rows = yield from _asking(turn, stage.scan(rows, fn))
             elif len(rows):
@@ -98,7 +104,8 @@ class Work:
         failed = error is not None or (item.cut_short and not rows.last)
         if not (failed and self.finish.writes):
             read = rows.read + sum(id(fault.outcome) in unparsed for fault in rows.faults)
-            yield Result(self.finish.make(block), len(block), block.bad, read, rows.last, failed)
+            unbatched = len(block) if unbatched is None else unbatched
+            yield Result(self.finish.make(block), len(block), unbatched, block.bad, read, rows.last, failed)
         if error is not None:
             raise error
 

@@ -40,7 +40,7 @@ class FileSource(Source):
         if taken:
             files = [file for file in files if file.identity() not in taken]
         largest = max(setting.largest_chunk, self.finest_cut)
-        size = self.chunk_bytes or min(chunk_size(sum(map(self.estimate, files))), largest)
+        size = self.chunk_bytes or min(max(chunk_size(sum(map(self.estimate, files))), setting.smallest_chunk), largest)
         large = [file for file in files if self.estimate(file) > size]
         for file, layout in zip(large, _for_each(large, lambda file: self.survey(file, size)), strict=True):
             file.layout = layout

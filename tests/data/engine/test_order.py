@@ -71,7 +71,7 @@ def test_a_dataset_of_unknown_length_is_shuffled_to_its_end(end, tmp_path):
 
 
 def test_a_window_bounds_how_many_places_are_mixed_at_a_time(tmp_path):
-    first = next(iter(jsonl(tmp_path / "a.jsonl", numbered(20_000)).shuffle(window=2000).batch(500)))
+    first = next(iter(jsonl(tmp_path / "a.jsonl", numbered(20_000), chunk_bytes=1000).shuffle(window=2000).batch(500)))
     assert 20 < len({n // 80 for n in first["n"]}) < 60
 
 

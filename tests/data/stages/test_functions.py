@@ -75,7 +75,8 @@ def test_map_batches_fills_its_batches_although_chunks_are_smaller(tmp_path):
     pipe = jsonl(tmp_path / "in.jsonl", numbered(2000)).map_batches(lambda batch: {"n": [len(batch["n"])]}, size=64)
     sizes = numbers(pipe)
     assert (sum(sizes), max(sizes)) == (2000, 64)
-    assert sizes.count(64) > len(sizes) / 2
+    assert len(sizes) < 2 * 2000 / 64
+    assert numbers(from_items(numbered(20)).map_batches(lambda batch: {"n": [len(batch["n"])]}, size=8)) == [8, 8, 4]
 
 
 def test_map_batches_gives_lists_and_takes_arrays():

@@ -43,6 +43,14 @@ def test_the_last_batch_is_short_or_dropped():
     assert numbers(feed(pipe.batch(3, drop_last=True))) == [[0, 1, 2], [3, 4, 5]]
 
 
+def test_progress_counts_records_and_not_batches():
+    stream = from_items(numbered(1000)).batch(64).open(Setting())
+    next(stream)
+    assert 64 <= stream.progress().records < 70
+    list(stream)
+    assert (stream.progress().records, stream.progress().fraction) == (1000, 1)
+
+
 def test_a_collate_function_may_change_its_records(tmp_path):
     pipe = jsonl(tmp_path / "a.jsonl", numbered(30), chunk_bytes=100)
     pipe = pipe.batch(4, collate=lambda records: [record.pop("n") for record in records])
