@@ -1,20 +1,24 @@
 """Exports that load on first use, because Airflow imports a DAG file again and again."""
 
+import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+
+_EXPORT = re.compile(r"^from ([\w.]+) import (\w+) as \2$", re.MULTILINE)
 
 
-def lazy_exports(package: str, modules: dict[str, str]) -> tuple[list[str], Callable[[str], Any]]:
-    """A package's `__all__` and `__getattr__`, from its modules and the space-separated names that each exports."""
-    homes = {name: module for module, names in modules.items() for name in names.split()}
+def lazy_exports(package: str) -> tuple[list[str], Callable[[str], object], Callable[[], list[str]]]:
+    """A package's `__all__`, `__getattr__` and `__dir__`, from the imports in its `__init__.pyi`."""
+    module = sys.modules[package]
+    with open(f"{module.__path__[0]}/__init__.pyi", encoding="utf-8") as stub:
+        homes = {name: home for home, name in _EXPORT.findall(stub.read())}
 
-    def load(name: str) -> Any:
+    def load(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(import_module(f"{package}.{homes[name]}"), name)
-        setattr(sys.modules[package], name, value)
+        value = getattr(import_module(homes[name]), name)
+        setattr(module, name, value)
         return value
 
-    return sorted(homes), load
+    return sorted(homes), load, lambda: sorted({*vars(module), *homes})

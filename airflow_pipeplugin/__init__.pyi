@@ -1,0 +1,31 @@
+# The public names. Type checkers read this list, and so does `lazy_exports`, which loads each on first use.
+
+from airflow_pipeplugin.airflow.operators import AnalyzeJobOperator as AnalyzeJobOperator
+from airflow_pipeplugin.airflow.operators import DataWorkerOperator as DataWorkerOperator
+from airflow_pipeplugin.airflow.operators import JobTaskOperator as JobTaskOperator
+from airflow_pipeplugin.airflow.task_group import JobTaskGroup as JobTaskGroup
+from airflow_pipeplugin.data.dataset import Dataset as Dataset
+from airflow_pipeplugin.data.loader.loader import Loader as Loader
+from airflow_pipeplugin.data.pipe import Pipe as Pipe
+from airflow_pipeplugin.data.reading import from_chunks as from_chunks
+from airflow_pipeplugin.data.reading import from_dataset as from_dataset
+from airflow_pipeplugin.data.reading import from_items as from_items
+from airflow_pipeplugin.data.reading import mix as mix
+from airflow_pipeplugin.data.reading import read_csv as read_csv
+from airflow_pipeplugin.data.reading import read_files as read_files
+from airflow_pipeplugin.data.reading import read_jsonl as read_jsonl
+from airflow_pipeplugin.data.reading import read_parquet as read_parquet
+from airflow_pipeplugin.data.reading import read_text as read_text
+from airflow_pipeplugin.data.references import Blob as Blob
+from airflow_pipeplugin.data.references import Conn as Conn
+from airflow_pipeplugin.job import Job as Job
+from airflow_pipeplugin.job import analyze as analyze
+from airflow_pipeplugin.job import to_string as to_string
+from airflow_pipeplugin.plan.findings import Finding as Finding
+from airflow_pipeplugin.plan.findings import InvalidJobError as InvalidJobError
+from airflow_pipeplugin.plan.model import History as History
+from airflow_pipeplugin.plan.model import Node as Node
+from airflow_pipeplugin.runtime.context.context import Context as Context
+from airflow_pipeplugin.runtime.run import Run as Run
+from airflow_pipeplugin.runtime.run import open_run as open_run
+from airflow_pipeplugin.workers.info import get_worker_info as get_worker_info
