@@ -107,9 +107,10 @@ class Barrier(Inlet):
     def state(self) -> dict[str, Any]:
         return {"flow": self._flow.state(), "files": self._files, "position": self._position}
 
-    def fraction(self) -> float | None:
+    def fraction(self, within: float = 0) -> float | None:
         staged = self._flow.fraction()
-        return None if staged is None else (staged + ((self._cursor.fraction() or 0) if self._flow.done else 0)) / 2
+        served = self._cursor.fraction(within) if self._flow.done else 0
+        return None if staged is None or served is None else (staged + served) / 2
 
     def close(self) -> None:
         super().close()

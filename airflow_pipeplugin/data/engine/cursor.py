@@ -18,7 +18,7 @@ class Cursor(Inlet):
         self._piece: int = state["piece"] if state else self._pieces.start
         self._chunk: int = state["chunk"] if state else 0
         self._mark = state["mark"] if state else None
-        if state:
+        if self._chunk:
             chunks.expect(self._chunk, self._mark)
 
     def reader(self) -> Chunks:
@@ -42,7 +42,8 @@ class Cursor(Inlet):
     def state(self) -> dict[str, Any]:
         return {"piece": self._piece, "chunk": self._chunk, "mark": self._mark}
 
-    def fraction(self) -> float | None:
+    def fraction(self, within: float = 0) -> float | None:
         if self._chunk > 1 and len(self._pieces) == 1:
             return None
-        return (self._piece - self._pieces.start) / max(len(self._pieces), 1)
+        done = self._piece - self._pieces.start + (within if self._chunks.seekable else 0)
+        return min(done / max(len(self._pieces), 1), 1)

@@ -42,7 +42,8 @@ class Inlet:
     def state(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def fraction(self) -> float | None:
+    def fraction(self, within: float = 0) -> float | None:
+        """How much is done, given the share of the next chunk that has been delivered."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -110,8 +111,8 @@ class Flow:
             "done": self.done,
         }
 
-    def fraction(self) -> float | None:
-        return 1.0 if self.done else self.inlet.fraction()
+    def fraction(self, within: float = 0) -> float | None:
+        return 1.0 if self.done else self.inlet.fraction(within)
 
     def close(self) -> None:
         try:

@@ -82,7 +82,7 @@ class Masked(Inlet):
     def state(self) -> State:
         return {"next": self._next}
 
-    def fraction(self) -> float:
+    def fraction(self, within: float = 0) -> float:
         return self._next / max(len(self._positions), 1)
 
 

@@ -96,6 +96,6 @@ class Mixer(Inlet):
         inputs = dict(enumerate(flow.state() for flow in self.upstream))
         return {"position": self._position, "used": list(self._used), "inputs": inputs}
 
-    def fraction(self) -> float | None:
+    def fraction(self, within: float = 0) -> float | None:
         known = [fraction for flow in self.upstream if (fraction := flow.fraction()) is not None]
         return sum(known) / len(known) if len(known) == len(self.upstream) else None

@@ -56,7 +56,7 @@ class Rolling(Inlet):
     def state(self) -> dict[str, Any]:
         return {"flow": self._flow.state(), "window": self._window, "slice": self._slice}
 
-    def fraction(self) -> float | None:
+    def fraction(self, within: float = 0) -> float | None:
         return self._flow.fraction()
 
     def _fill(self) -> tuple[list[Output], list[Block]]:

@@ -66,7 +66,8 @@ class Feeding:
         return {**self._assembly.state(), "flow": self._flow.state(), "earlier": self._earlier, "used": self._used}
 
     def progress(self) -> Progress:
-        return Progress(self._earlier + self._used * self._batch_size, self._flow.rejected, self._flow.fraction())
+        fraction = self._flow.fraction(self._used / len(self._records) if self._records else 0)
+        return Progress(self._earlier + self._used * self._batch_size, self._flow.rejected, fraction)
 
     def close(self) -> None:
         self._flow.close()

@@ -51,6 +51,12 @@ def test_progress_counts_records_and_not_batches():
     assert (stream.progress().records, stream.progress().fraction) == (1000, 1)
 
 
+def test_progress_moves_within_a_chunk(tmp_path):
+    stream = jsonl(tmp_path / "a.jsonl", numbered(100), chunk_bytes=10_000).batch(10).open(Setting())
+    next(stream)
+    assert stream.progress().fraction == 0.1
+
+
 def test_a_collate_function_may_change_its_records(tmp_path):
     pipe = jsonl(tmp_path / "a.jsonl", numbered(30), chunk_bytes=100)
     pipe = pipe.batch(4, collate=lambda records: [record.pop("n") for record in records])
