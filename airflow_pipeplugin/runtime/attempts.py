@@ -43,10 +43,16 @@ def attempt_statuses(notes: list[Attempt], now: float, private: bool) -> list[At
     for note in reversed(notes):
         retry = following.get(note.unit)
         following[note.unit] = note
-        if retry and retry.resumed and retry.resumed["records"] > (note.progress or {}).get("records", 0):
-            note = replace(note, progress=retry.resumed)  # it was killed after a commit that its note does not show
-        statuses.append(_status(note, math.inf if retry else now, private))
+        statuses.append(_status(_caught_up(note, retry), math.inf, private) if retry else _status(note, now, private))
     return statuses[::-1]
+
+
+def _caught_up(note: Attempt, retry: Attempt) -> Attempt:
+    """A killed attempt may have committed more than its last note shows. Its retry knows."""
+    if not retry.resumed or retry.resumed["records"] <= (note.progress or {}).get("records", 0):
+        return note
+    seconds = retry.resumed["seconds"] - (note.resumed or {}).get("seconds", 0)
+    return replace(note, progress=retry.resumed, updated=max(note.updated, note.started + seconds))
 
 
 def _status(note: Attempt, now: float, private: bool) -> AttemptStatus:

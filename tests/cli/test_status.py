@@ -149,6 +149,13 @@ def test_rate_and_time_left_count_only_this_attempts_work_over_all_shards(folder
     assert [attempt.outcome for attempt in task.attempts] == ["killed", "running", "running"]
 
 
+def test_a_killed_attempt_gets_credit_for_what_it_committed_after_its_last_note(folder):
+    folder.write_attempt(note(0, 1, 30, 25, 300))
+    folder.write_attempt(note(0, 2, 10, 0, 500, resumed=400))
+    killed = read_status(folder).tasks[0].attempts[0]
+    assert (killed.records, killed.fraction, killed.seconds) == (400, 0.4, pytest.approx(7))
+
+
 def test_an_attempt_with_no_sign_of_life_is_not_called_running(folder):
     folder.write_attempt(note(0, 1, 300, 200, 450))
     assert (read_status(folder).state, read_status(folder).tasks[0].seconds_left) == ("silent", None)

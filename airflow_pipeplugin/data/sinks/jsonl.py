@@ -89,7 +89,10 @@ def schema_of(folder: Storage, names: list[str], schema: bytes) -> "pa.Schema":
 def _tables(folder: Storage, names: list[str]) -> Iterator["pa.Table"]:
     from airflow_pipeplugin.data.sinks.schema import to_table
 
+    def place(index: int) -> str:
+        return f"{folder.url}, record {before + index + 1}"
+
     remaining, before = records(folder, names, b""), 0
     while batch := list(islice(remaining, _RECORDS_AT_ONCE)):
-        yield to_table(batch, lambda index, before=before: f"{folder.url}, record {before + index + 1}")  # type: ignore[misc]
+        yield to_table(batch, place)
         before += len(batch)

@@ -82,7 +82,7 @@ def screenshot(page, name):
 
 
 def test_the_tab_follows_a_run_that_was_killed_and_resumed(airflow, run, browser, control):
-    with browser.new_context(viewport={"width": 1680, "height": 1130}, color_scheme="light") as context:
+    with browser.new_context(viewport={"width": 1680, "height": 1076}, color_scheme="light") as context:
         page, requests = context.new_page(), []
         page.set_default_timeout(120_000)
         page.on("request", lambda request: request.frame.parent_frame and requests.append(request.url))
@@ -155,6 +155,16 @@ def test_a_request_cannot_choose_the_workspace_or_a_path(airflow, run, control):
         get(airflow, f"/pipeplugin/own_workspace/{quote(f'../../reviews/runs/{RUN_ID}', safe='')}").status_code == 404
     )
     assert "<h1>copy</h1>" in get(airflow, f"/pipeplugin/own_workspace/{own.run_id}").text
+
+
+def test_a_workspace_that_is_damaged_or_empty_is_explained(airflow, control):
+    succeeded(airflow.trigger("own_workspace", "two"))
+    (record,) = control.glob("elsewhere/*/runs/two/run.json")
+    record.write_text("{")
+    assert "run.json is damaged" in get(airflow, "/pipeplugin/own_workspace/two").text
+    assert "run.json" not in get(airflow, "/pipeplugin/own_workspace/two", user="manager").text
+    record.unlink()
+    assert "The workspace holds nothing of this run" in get(airflow, "/pipeplugin/own_workspace/two").text
 
 
 def test_the_server_reads_a_workspace_in_a_bucket_through_its_connection(airflow, s3_server):

@@ -4,6 +4,7 @@ import random
 import tracemalloc
 from datetime import date
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_pipeplugin import read_parquet
+from airflow_pipeplugin import read_jsonl, read_parquet
 from airflow_pipeplugin.data.block import RecordError, Rejected
 from airflow_pipeplugin.data.sinks import parquet, publish
 from airflow_pipeplugin.data.sinks.base import JsonlSink, ParquetSink
@@ -47,13 +48,8 @@ def mixed_chunks(monkeypatch):
 def hugging_face(kind, folder, cache):
     import datasets
 
-    return datasets.load_dataset(kind, data_dir=str(folder), split="train", cache_dir=str(cache)).to_list()
-
-
-@pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with mock.patch.multiple(datasets.config, HF_HUB_OFFLINE=True, HF_UPDATE_DOWNLOAD_COUNTS=False):
+        return datasets.load_dataset(kind, data_dir=str(folder), split="train", cache_dir=str(cache)).to_list()
 
 
 def test_other_readers_open_a_parquet_folder_as_it_is_and_in_order(tmp_path, mixed_chunks):
@@ -172,3 +168,11 @@ def test_our_source_reads_back_empty_dicts_and_empty_output(tmp_path):
     records = [{"meta": {}, "spans": [{}]}]
     assert list(read_parquet(write(ParquetSink(), [records], tmp_path))) == records
     assert list(read_parquet(write(ParquetSink(), [], tmp_path), columns=["text"])) == []
+
+
+def test_a_conflict_between_the_parts_of_a_pipe_names_file_and_line(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n' * 30)
+    (tmp_path / "b.jsonl").write_text('{"id": null}\n' * 20 + '\n{"id": "x"}\n')
+    pipe = read_jsonl(tmp_path / "*.jsonl", chunk_bytes=64).map(dict).write_parquet()
+    with pytest.raises(RecordError, match=r"b.jsonl, line 22: column 'id' holds string here, but int64"):
+        pipe.run(workspace=tmp_path / "workspace", workers=2)
