@@ -1,7 +1,8 @@
 """One attempt of an Airflow task, carried out by the runtime."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.runtime import task as runtime
 from airflow_pipeplugin.runtime.folders import is_local_copy
 from airflow_pipeplugin.runtime.run import Run
-from airflow_pipeplugin.runtime.workspace import RunFolder
+from airflow_pipeplugin.runtime.workspace import RedoError, RunFolder
 
 DONE_KEY = "pipeplugin_done"  # an XCom for the tasks that run whether or not earlier ones succeeded
 
@@ -52,11 +53,9 @@ class Attempt:
         task = self.compiled.tasks[task_id]
         if task.always and not self._is_done(self.job.analyze_id):
             raise AirflowSkipException("The job never started, so there is nothing to tidy up.")
-        epoch = self._epoch() if task.group == "epoch" else None
-        with forks_cannot_call_airflow():
-            summary = runtime.run_task(
-                self.compiled, self.folder, task_id, self.host, epoch=epoch, phase=phase, shard=self.shard
-            )
+        is_publishing = phase is not None and phase == self.job.phases(task)[-1][0]
+        with _in_the_runtime():
+            summary = self._publish(task, phase) if is_publishing else self._run(task, phase, self.shard)
         self._announce_sink(task, summary)
         self._note_done()
         if task.group == self.compiled.plan.tasks[-1].group:
@@ -66,7 +65,7 @@ class Attempt:
     def end_epoch(self, last_tasks: Sequence[str]) -> LoopDecision:
         if self.job.has_patient_gate and not all(map(self._is_done, last_tasks)):
             raise AirflowFailException("This epoch did not finish, because an earlier task failed.")
-        with forks_cannot_call_airflow():
+        with _in_the_runtime():
             stop = runtime.end_epoch(self.compiled, self.folder, self.host, self._epoch())
         if stop and self.compiled.plan.tasks[-1].group == "epoch":
             runtime.finish_run(self.folder)
@@ -82,6 +81,26 @@ class Attempt:
                 "Read it with open_run, or have a download task copy its files to a place of your own."
             )
         return value.url if isinstance(value, Dataset) else value
+
+    def _run(self, task: pb.Task, phase: str | None, shard: int | None) -> dict[str, Any]:
+        epoch = self._epoch() if task.group == "epoch" else None
+        return runtime.run_task(self.compiled, self.folder, task.id, self.host, epoch=epoch, phase=phase, shard=shard)
+
+    def _publish(self, task: pb.Task, phase: str | None) -> dict[str, Any]:
+        """This phase bears the task's name, so clearing it must run the task afresh even though no shard is cleared."""
+        if not self.host.alone:
+            try:
+                return self._run(task, phase, None)
+            except RedoError as error:
+                if error.unit.task != task.id:
+                    raise
+                message = "Running all shards in this one task, because %s. To spread them, clear from %s instead."
+                self.host.log.warning(message, error.reason, error.unit)
+                self.host.go_alone()
+        for earlier, mapped in self.job.phases(task)[:-1]:
+            for shard in range(task.shards) if mapped else [None]:
+                self._run(task, earlier, shard)
+        return self._run(task, phase, None)
 
     def _note_done(self) -> None:
         if self.job.has_always_task:
@@ -107,6 +126,15 @@ class Attempt:
         for outlet in self.context["outlets"]:
             if task.pipe.sink and task.outputs and is_sink(outlet, task):
                 self.context["outlet_events"][outlet].extra["url"] = summary["blobs"][task.outputs[0]]
+
+
+@contextmanager
+def _in_the_runtime() -> Iterator[None]:
+    try:
+        with forks_cannot_call_airflow():
+            yield
+    except RedoError as error:  # an earlier task must be cleared, so a retry is of no use
+        raise AirflowFailException(str(error)) from error
 
 
 def _materialized(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Airflow's connections. Outside a task they come from `AIRFLOW_CONN_` variables or a secrets backend."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def connection(conn_id: str) -> Connection:
     try:
-        return Connection.get(conn_id)
+        return cast(Connection, Connection.get(conn_id))
     except AirflowNotFoundException:
         raise RuntimeError(
             f"There is no Airflow connection {conn_id!r}. "

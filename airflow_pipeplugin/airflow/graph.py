@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from airflow.sdk import BaseOperator, LoopDecision, TaskGroup, TriggerRule, task_group
+from airflow.sdk import BaseOperator, Context, LoopDecision, TaskGroup, TriggerRule, task_group
 
 from airflow_pipeplugin.airflow.operators import AnalyzeJobOperator, DataWorkerOperator, JobTaskOperator
 from airflow_pipeplugin.airflow.options import as_markdown, retry_defaults, task_options, with_sink_outlet
@@ -25,7 +25,8 @@ def add_job(
     compiled: CompiledJob, parent: TaskGroup, inputs: Mapping[str, Any], params: Mapping[str, Any] | None = None
 ) -> PlacedJob:
     """Fill `parent`, which is a DAG's root group or a `JobTaskGroup`."""
-    job = PlacedJob(compiled, group_id=parent.group_id or "", analyze_id=parent.child_id("analyze"))
+    analyze_id = parent.child_id("analyze")  # type: ignore[no-untyped-call]
+    job = PlacedJob(compiled, group_id=parent.group_id or "", analyze_id=analyze_id)
     with parent.dag, parent:
         _Layout(job, parent, params or {}).build(inputs)
     return job
@@ -54,7 +55,7 @@ class _Layout:
             if name == "epoch" and self.job.loops:
                 stages.append(self._loop())
             elif self.job.compiled.group(name):
-                with TaskGroup(name, default_args=self.defaults) as group:
+                with TaskGroup(name, default_args=self.defaults) as group:  # type: ignore[arg-type]
                     self._add_tasks(name)
                 stages.append(group)
         for earlier, later in pairwise(stages):
@@ -99,7 +100,7 @@ class _Layout:
                 self._marker("__join", leaves)
 
         def end_of_epoch(**context: Any) -> LoopDecision:
-            return job.attempt(context).end_epoch(last_tasks)
+            return job.attempt(cast(Context, context)).end_epoch(last_tasks)
 
         stops = "\n".join(print_task(stop) for stop in self.plan.stops)
         end_of_epoch.__doc__ = as_markdown(f"{stops}\nmax_epochs = {self.plan.max_epochs}".lstrip())

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
 
 from airflow_pipeplugin.runtime.templates import date_values
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 TOKEN = "pipeplugin_token"
 PROGRESS = "pipeplugin_progress"
+ALONE = "pipeplugin_alone"
 
 
 def run_date(context: Context) -> datetime:
@@ -57,6 +59,17 @@ class AirflowHost:
 
     def report(self, note: "Attempt") -> None:
         """The page reads the notes from the workspace."""
+
+    def redact(self, text: str) -> str:
+        return str(redact(text))
+
+    @property
+    def alone(self) -> bool:
+        """Whether, in this round, the last phase of a sharded task has taken on all its phases."""
+        return self._store.get(ALONE) == self.round
+
+    def go_alone(self) -> None:
+        self._store.set(ALONE, self.round)
 
     @cached_property
     def _token(self) -> str:

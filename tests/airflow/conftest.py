@@ -21,15 +21,19 @@ os.environ["AIRFLOW_HOME"] = HOME.name
 
 
 @pytest.fixture(scope="session")
-def outcomes(request, tmp_path_factory):
+def store():
+    server = S3Server()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def outcomes(request, tmp_path_factory, store):
     """Plays all the selected scenarios. Each test then only collects its own outcome."""
     folder = tmp_path_factory.mktemp("control")
-    env = {"CONTROL_FOLDER": str(folder), "PYTHONPATH": str(HERE.parents[1])}
+    env = {"CONTROL_FOLDER": str(folder), "PYTHONPATH": str(HERE.parents[1]), "BUCKET": store.bucket}
     config = {"core.parallelism": 2 * AT_ONCE, "workers.min_heartbeat_interval": 1}
     items = [item for item in request.session.items if hasattr(getattr(item, "function", None), "scenario")]
-    store = S3Server()
-    request.addfinalizer(store.stop)
-    env["BUCKET"] = store.bucket
     connection = {
         "conn_type": "aws",
         "login": KEY,

@@ -1,6 +1,7 @@
 """Jobs of several shapes under the real scheduler."""
 
 from airflow_pipeplugin import read_parquet
+from airflow_pipeplugin.runtime.workspace import RunFolder
 from tests.airflow.scenario import scenario
 from tests.support.airflow import blobs, log_text, succeeded
 from tests.support.s3 import SECRET
@@ -41,6 +42,36 @@ def test_shards_in_the_loop_give_the_records_of_one_shard(scene):
     run = succeeded(scene.start("sharded"))
     assert blobs(run)["places"] == 2 * [list(range(70))]
     assert sorted(task["map_index"] for task in run.tasks("epoch.firsts.write")) == [0, 0, 1, 1, 2, 2]
+
+
+@scenario
+def test_a_shard_retries_alone(scene):
+    run = scene.start("split", "hold_at_2")
+    task = scene.held("hold_at_2")
+    task.kill()
+    scene.wait_for(lambda: len(scene.control.notes("hold_at_2")) == 2, "the retry")
+    scene.control.unset("hold_at_2")
+    assert [record["n"] for record in blobs(succeeded(run))["rows"]] == [0, 1, 2, 3]
+    assert sorted(scene.control.notes("mapped")) == [0, 1, 2, 2, 3]
+
+
+@scenario
+def test_a_sharded_task_cleared_by_its_own_name_runs_afresh_and_resumes(scene):
+    run = succeeded(scene.start("split"))
+    scene.control.set("hold_at_2")
+    scene.clear("init.rows")
+    scene.held("hold_at_2").kill()
+    scene.wait_for(lambda: len(scene.control.notes("hold_at_2")) == 2, "the retry")
+    scene.control.unset("hold_at_2")
+    assert [record["n"] for record in blobs(succeeded(run))["rows"]] == [0, 1, 2, 3]
+    assert scene.control.notes("mapped")[4:] == [0, 1, 2, 2, 3]
+
+
+@scenario
+def test_a_secret_in_an_error_does_not_reach_the_workspace(scene):
+    assert scene.start("leaky").wait() == "failed"
+    (note,) = RunFolder(scene.airflow.workspace, "leaky", "", scene.run_id).attempts()
+    assert note.error == "ValueError: refused ***"
 
 
 @scenario

@@ -2,7 +2,7 @@
 
 import os
 
-from airflow.sdk import DAG, Asset, task, task_group
+from airflow.sdk import DAG, Asset, Connection, task, task_group
 
 from airflow_pipeplugin import DataWorkerOperator, History, Job, JobTaskGroup, from_items, read_jsonl, read_parquet
 from tests.airflow.control import Control
@@ -60,6 +60,27 @@ def places(firsts: History):
 
 
 sharded.to_dag()
+
+
+def noted(record):
+    Control.of_this_run().note("mapped", record["n"])
+    Control.of_this_run().hold(f"hold_at_{record['n']}")
+    return record
+
+
+split = Job("split")
+split.init.add("rows", from_items([{"n": n} for n in range(4)]).map(noted).write_parquet(), shards=2)
+split.to_dag(default_args={"retry_delay": 0})
+
+leaky = Job("leaky")
+
+
+@leaky.init.task(retries=0)
+def leak() -> None:
+    raise ValueError(f"refused {Connection.get('store').password}")
+
+
+leaky.to_dag()
 
 scale = Job("scale", params={"factor": 2}, external=["numbers", "label"])
 scale.init.add("table", from_items([{"n": 1}, {"n": 2}]).write_parquet())
