@@ -23,7 +23,8 @@ soak: .venv/base
 	$(BIN)/python -m tests.soak --kills 1000
 
 cluster-test: .venv/dev
-	$(BIN)/pytest -m cluster
+	tests/cluster/install.sh "$(CURDIR)/.venv/servers"
+	$(BIN)/pytest -m cluster tests/cluster
 
 # Generated code refuses a runtime older than its generator, so this one carries protobuf 5.29.
 proto:
