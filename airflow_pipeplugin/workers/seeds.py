@@ -31,6 +31,11 @@ def seed_globals(seed: int, *, devices: bool = False) -> None:
     _set("torch", {"devices_seed": seed} if devices else seed)
 
 
+def seed_at(seed: int, position: int) -> None:
+    """Seed for one of many small batches."""
+    seed_globals(abs(hash((seed, position))))  # the hash of numbers is the same in every process
+
+
 def seed_worker(base: int, worker_id: int) -> None:
     """Seed a worker or a lane, by the formula of torch's own workers."""
     random.seed(base + worker_id)

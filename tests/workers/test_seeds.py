@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from airflow_pipeplugin.state import codec
-from airflow_pipeplugin.workers.positions import PositionSeeder, seed_at
 from airflow_pipeplugin.workers.seeds import capture_globals, derive, restore_globals, seed_globals
 from tests.workers.support import run
 
@@ -37,18 +36,3 @@ def test_captured_generators_can_be_stored_and_restored(devices):
     seed_globals(2)
     restore_globals(codec.decode(stored))
     assert draws() == expected
-
-
-@pytest.mark.parametrize("draw", [random.random, np.random.random, lambda: torch.rand(1).item()])
-@pytest.mark.parametrize("drawing", [range(0), range(100), [55, 56, 90]], ids=["never", "always", "rarely"])
-def test_skipping_needless_seeding_changes_no_result(draw, drawing):
-    calls = []
-
-    def make(position):
-        calls.append(position)
-        return draw() if position in drawing else None
-
-    seeder = PositionSeeder()
-    got = [value for first in range(0, 100, 20) for value in seeder.map(make, range(first, first + 20), 9, first)]
-    assert len(calls) <= 100 + (len(drawing) == 3)
-    assert got == [seed_at(9, position) or make(position) for position in range(100)]

@@ -12,9 +12,8 @@ from airflow_pipeplugin.data.loader.recipe import Recipe
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.state.delta import IncrementalWorkerState
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
-from airflow_pipeplugin.workers.positions import seed_at
 from airflow_pipeplugin.workers.protocol import PULSE, Ask
-from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
+from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_at, seed_worker
 from airflow_pipeplugin.workers.sharing import nothing_shared
 
 _PULSE_SECONDS = 0.1

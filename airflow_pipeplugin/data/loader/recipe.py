@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from airflow_pipeplugin.data.loader.collate import collate, convert, holds_tensor
 from airflow_pipeplugin.data.loader.datasets import fetch, is_torch
 from airflow_pipeplugin.workers.info import get_worker_info
-from airflow_pipeplugin.workers.positions import PositionSeeder
+from airflow_pipeplugin.workers.seeds import seed_at
 
 # Batches that follow each other: the epoch's seed, the first one's number, and the indices of each.
 Run = tuple[int, int, Any]
@@ -40,13 +39,14 @@ class Recipe:
             self.worker_init_fn(info.id)
         if self.batched and self.tensors and is_torch(self.dataset, "TensorDataset", exactly=True):
             return self._slice_run
-        return partial(self._fetch_run, PositionSeeder())
+        return self._fetch_run
 
-    def _fetch_run(self, seeder: PositionSeeder, run: Run) -> Generator[Any, None, None]:
+    def _fetch_run(self, run: Run) -> Generator[Any, None, None]:
         """Seeding by position lets any worker make any batch."""
         seed, first, batches = run
-        keys = batches if isinstance(batches, list) else batches.tolist()
-        return seeder.map(partial(self.batch, self.dataset), keys, seed, first)
+        for position, indices in enumerate(batches if isinstance(batches, list) else batches.tolist(), first):
+            seed_at(seed, position)
+            yield self.batch(self.dataset, indices)
 
     def _slice_run(self, run: Run) -> Generator[Any, None, None]:
         """A `TensorDataset` gives a whole batch in one step."""

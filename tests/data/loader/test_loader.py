@@ -55,10 +55,17 @@ def test_a_generator_or_torchs_global_seed_makes_shuffling_repeatable():
         assert shuffled(1, own) == shuffled(1, own) != shuffled(2, own)
 
 
-def test_rare_random_draws_in_many_small_batches_do_not_depend_on_the_workers():
-    dataset = Calling(lambda index: random.random() if index % 1500 == 1499 else 0.0, 6000)
-    alone, shared = (epoch(Loader(dataset, 2, num_workers=workers, seed=1)) for workers in (0, 2))
+def test_rare_draws_that_leave_no_trace_depend_only_on_the_position():
+    def draw(index):
+        if index % 1500 != 1499:
+            return 0.0
+        before, value = random.getstate(), random.random()
+        random.setstate(before)
+        return value
+
+    alone, shared = (epoch(Loader(Calling(draw, 6000), 2, num_workers=workers, seed=1)) for workers in (0, 2))
     assert alone == shared
+    assert len({batch[1] for batch in alone}) == 1 + 4
 
 
 @pytest.mark.parametrize("dataset", [Augmented(), support.Sharded()])
