@@ -27,6 +27,9 @@ class Host(Protocol):
     def render(self, template: str) -> str:
         """Fill in a path. It is called only for text that holds template syntax."""
 
+    def redact(self, text: str) -> str:
+        """Mask the secrets that the host knows of, before text is stored."""
+
     def remember(self, progress: dict[str, Any]) -> None:
         """Keep a small JSON value, outside the workspace, for this unit's later attempts."""
 

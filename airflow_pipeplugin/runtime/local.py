@@ -79,6 +79,9 @@ class _LocalHost:
         values |= {"run_id": self.record.run_id, "params": self.record.params, "macros": templates.MACROS}
         return templates.render(template, values)
 
+    def redact(self, text: str) -> str:
+        return text
+
     def remember(self, progress: dict[str, Any]) -> None:
         """There is only one machine."""
 

@@ -43,7 +43,7 @@ class Reporter:
         self._publish()
 
     def started_over(self, reason: str) -> None:
-        self.note.started_over, self.note.resumed, self.note.progress = reason, None, None
+        self.note.started_over, self.note.resumed, self.note.progress = self.host.redact(reason), None, None
         log.warning("%s: starting over, because %s", self.note.unit, reason)
         self._publish()
 
@@ -63,7 +63,7 @@ class Reporter:
         if error is None:
             log.info("%s: finished in %.1f s", self.note.unit, time.time() - self.note.started)
         self.note.outcome = "success" if error is None else "failed"
-        self.note.error = None if error is None else f"{type(error).__name__}: {error}"[:2000]
+        self.note.error = None if error is None else self.host.redact(f"{type(error).__name__}: {error}")[:2000]
         try:
             self._publish()
         except OSError as failure:  # must neither hide the task's own error nor undo its success

@@ -325,7 +325,8 @@ def test_a_checkpoint_in_an_inner_feed_is_found_again_from_far_back(tmp_path, fu
     assert fuse.seen == calls
 
 
-def test_a_retry_that_takes_another_path_starts_over(tmp_path, fuse, log):
+@pytest.mark.parametrize("failing_round", [1, 2])
+def test_a_retry_that_takes_another_path_starts_over(tmp_path, fuse, log, failing_round):
     def task(ctx):
         state = ctx.resume(round=0, total=0)
         for turn in range(state.round, 3):
@@ -335,7 +336,7 @@ def test_a_retry_that_takes_another_path_starts_over(tmp_path, fuse, log):
                 fuse((state.round, record["n"]))
         return state.total
 
-    fuse.arm((2, 1))
+    fuse.arm((failing_round, 1))
     assert run_until_done(one_task(task), tmp_path)["result"] == 9
     assert "starting over, because the retry took another path" in log.text
 

@@ -15,6 +15,7 @@ from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.workers.seeds import derive
 
 if TYPE_CHECKING:
+    from airflow_pipeplugin.runtime.context.memory import Counters
     from airflow_pipeplugin.runtime.context.tracker import Tracker
 
 Position = dict[str, Any]  # "seed", "index", and the stream's "state", which is bytes once it is set aside
@@ -51,6 +52,7 @@ class Pass:
         self.setting = replace(feed.setting, seed=derive(feed.setting.seed, self.key))
         self.index = 0
         self.next_look = 0.0
+        self.counters: Counters = {}  # as they stood when the pass began
         self.stream: Stream | None = None
         self.end: Position | None = None
         self.exhausted: bool | None = None  # None until someone needs to know
@@ -116,6 +118,7 @@ class Pass:
             "state": state,
             "exhausted": self.exhausted,
             "site": site,
+            "counters": self.counters,
         }
 
     def progress(self) -> Progress:

@@ -11,11 +11,14 @@ from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals
 
 KEPT = "kept"
 
+Counters = dict[tuple[str, str], int]  # the whole numbers among the values, by namespace and name
+
 
 class Memory:
     def __init__(self, folders: Folders, allow_pickle: bool) -> None:
         self.folders, self.allow_pickle = folders, allow_pickle
         self.values: dict[str, Values] = {}
+        self._marked: set[tuple[str, str]] = set()
 
     def declare(self, key: str, initial: Mapping[str, Any]) -> Values:
         values = self.values.setdefault(key, Values(self.allow_pickle))
@@ -45,4 +48,15 @@ class Memory:
             return codec.encode({"values": {}, "generators": capture_globals()})
 
     def go_to_mark(self, mark: bytes) -> None:
-        self.restore(codec.decode(mark, allow_pickle=self.allow_pickle), final=False)
+        saved = codec.decode(mark, allow_pickle=self.allow_pickle)
+        self._marked = {(key, name) for key, values in saved["values"].items() for name in values}
+        self.restore(saved, final=False)
+
+    def counters(self) -> Counters:
+        named = ((key, *item) for key, values in self.values.items() for item in vars(values.namespace).items())
+        return {(key, name): value for key, name, value in named if type(value) is int}
+
+    def has_replayed(self, counters: Counters) -> bool:
+        """Whether the code since the last mark has brought the counters to where it did the first time."""
+        current = self.counters()
+        return all(current.get(name) == counters[name] for name in self._marked & counters.keys())

@@ -6,30 +6,31 @@ its *anchor*, a recent point between two of its batches. At the point of the com
 undoes whatever was applied twice on the way.
 """
 
-import logging
 from collections.abc import Mapping
 from time import monotonic
 from typing import Any
 
-from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.runtime.context import sites
 from airflow_pipeplugin.runtime.context.feed import Pass, Position
 from airflow_pipeplugin.runtime.context.gate import Gate
 from airflow_pipeplugin.runtime.context.memory import KEPT, Memory
 from airflow_pipeplugin.runtime.context.places import Nesting, Place
+from airflow_pipeplugin.runtime.context.starts import Starts
 from airflow_pipeplugin.runtime.context.values import Values
 from airflow_pipeplugin.runtime.saver import Saver, StartOver
 
-log = logging.getLogger(__name__)
-
-ASTRAY = "the retry took another path through the task's code, and never came to the point of the last commit"
+ASTRAY = (
+    "the retry took another path through the task's code. It runs from the top and finished feeds yield nothing, so "
+    "a loop around a feed should start at its beginning, not at a saved value"
+)
 
 
 class Tracker:
     def __init__(self, saver: Saver, memory: Memory, saved: dict[str, Any] | None, carried: dict[str, Any]) -> None:
         self.saver, self.memory, self.carried = saver, memory, carried
-        self.nesting, self.gate = Nesting(), Gate(memory.folders, saver.reporter.note.unit)
-        self.starts: dict[str, Position] = saved["starts"] if saved else {}  # these freeze the lists of files
+        unit = saver.reporter.note.unit
+        self.nesting, self.gate = Nesting(), Gate(memory.folders, unit)
+        self.starts = Starts(saved["starts"] if saved else {}, carried.get("feeds", {}), unit)
         self.goal = saved if saved and "at" in saved else None  # the commit to catch up with
         self.finished: dict[str, Position] = {}
         self.waiting: dict[str, Position] = {}  # feeds that advance beside the interrupted one, until they are opened
@@ -41,9 +42,8 @@ class Tracker:
 
     def place(self, kind: str, site: str = "") -> Place:
         place = self.nesting.next_place(kind)
-        while (
-            self.goal and site and (end := self.goal["finished"].get(place.key)) and sites.elsewhere(end["site"], site)
-        ):
+        finished = self.goal["finished"] if self.goal and site else {}
+        while place.key in finished and sites.elsewhere(finished[place.key]["site"], site):
             place = self.nesting.next_place(kind)  # the task's own `if` has skipped a finished feed
         if not place.concurrent:
             for outer in self.nesting.open:
@@ -69,28 +69,29 @@ class Tracker:
     def begin(self, current: Pass) -> bool:
         """Open the pass where it belongs. False if an earlier attempt finished it."""
         key, goal = current.key, self.goal
+        if current.place.concurrent:
+            self.starts.open(current)
+            return True
+        current.counters = self.memory.counters()
+        earlier = goal and (goal["finished"].get(key) or goal["open"].get(key))
+        if earlier and not self.memory.has_replayed(earlier["counters"]):
+            raise StartOver(ASTRAY)
         if end := (goal["finished"] if goal else self.finished).get(key):
             current.skip(end)
             if goal:
                 self.memory.go_to_mark(end["mark"])
             self._passed(current.place, current.site)
             return False
-        if current.place.concurrent:
-            self._open_at_start(current)
-            return True
         if goal and self.declared and "feed" not in goal["at"] and not current.place.within:
             self.check_arrived()
-        position = (self.goal["open"] if self.goal else self.waiting).get(key)
-        if position and sites.elsewhere(position["site"], sites.label(current.site)):
-            raise StartOver(ASTRAY)
-        current.open(position) if position else self._open_at_start(current)
-        self.nesting.open.append(current)
-        if self.declared:
-            self.anchors[current] = (0, position if position and "mark" in position else None)
-        if self.goal and position:
-            self._arrive() if key == self.goal["at"]["feed"] else self.memory.go_to_mark(position["mark"])
-        self.waiting.pop(key, None)
-        if not current.place.within and key not in self.starts:
+        self._open(current, earlier or self.waiting.pop(key, None))
+        if goal and earlier:
+            current.counters = earlier["counters"]
+            if key == goal["at"]["feed"]:
+                self._arrive()
+            else:
+                self.memory.go_to_mark(earlier["mark"])
+        if self.starts.freeze(current):
             self._freeze(current)
         return True
 
@@ -108,11 +109,7 @@ class Tracker:
                 raise StartOver(ASTRAY)
         elif current in self.anchors:
             if nested or now - self.anchors[current][0] >= self.saver.every:
-                alone = current is self.nesting.open[-1]
-                self.anchors[current] = (
-                    now,
-                    {**current.position(aside=True), "mark": self.memory.mark()} if alone else None,
-                )
+                self.anchors[current] = now, self._anchor(current)
             if self.saver.due():
                 self._commit_at(current)
         self.saver.termination.check()
@@ -144,9 +141,8 @@ class Tracker:
         if not self.declared or not self.nesting.in_own_thread():
             return
         if passes := self.nesting.open:
-            if not self.goal and not any(
-                self._commit_at(at, wait=True) for at in dict.fromkeys([passes[-1], passes[0]])
-            ):
+            candidates = dict.fromkeys([passes[-1], passes[0]])  # the innermost; or, with zip, the first
+            if not self.goal and not any(self._commit_at(at, wait=True) for at in candidates):
                 self.gate.warn("ctx.checkpoint() saves nothing here, since a retry could not find its way back")
             return
         label = sites.label(site)
@@ -191,28 +187,27 @@ class Tracker:
         kept = {**self.carried.get(KEPT, {}), **(self.memory.values[KEPT].save() if KEPT in self.memory.values else {})}
         return {KEPT: kept, "feeds": self.onward} if kept or self.onward else {}
 
-    def _open_at_start(self, current: Pass) -> None:
-        if start := self.starts.get(current.key):
-            current.open(start)
-            return
-        earlier = self.carried.get("feeds", {}).get(current.key)
-        if earlier and not earlier["exhausted"]:
-            fresh = current.setting
-            try:
-                if current.open({**earlier, "index": 0}).has_next():
-                    return
-            except InputChangedError as error:
-                log.warning("%s: the feed starts a new pass, because %s", self.saver.reporter.note.unit, error)
-            current.close()
-            current.setting = fresh
-        current.open(None)
+    def _open(self, current: Pass, position: Position | None) -> None:
+        if position is None:
+            self.starts.open(current)
+        elif sites.elsewhere(position["site"], sites.label(current.site)):
+            raise StartOver(ASTRAY)
+        else:
+            current.open(position)
+        self.nesting.open.append(current)
+        if self.declared:
+            self.anchors[current] = (0, position if position and "mark" in position else None)
+
+    def _anchor(self, current: Pass) -> Position | None:
+        """There is none while another feed advances beside this one."""
+        alone = current is self.nesting.open[-1]
+        return {**current.position(aside=True), "mark": self.memory.mark()} if alone else None
 
     def _freeze(self, current: Pass) -> None:
-        self.starts[current.key] = current.position(aside=True)
         if self.has_progress:
             self._commit_at(current)
         elif not self.goal:
-            self.saver.commit({"starts": self.starts}, progress=False)
+            self.saver.commit({"starts": self.starts.frozen}, progress=False)
 
     def _passed(self, place: Place, site: sites.Site = ()) -> None:
         """A checkpoint outside all feeds is known by the last declaration or feed before it."""
@@ -256,8 +251,8 @@ class Tracker:
         if not self.gate.is_open():
             return False
         folders = self.memory.folders
-        work = {"starts": self.starts, "at": at, "open": positions, "finished": self.finished, "onward": self.onward}
-        self.saver.commit({**work, "memory": self.memory.save()}, wait=wait or folders.has_outdated())
+        feeds = {"starts": self.starts.frozen, "open": positions, "finished": self.finished, "onward": self.onward}
+        self.saver.commit({**feeds, "at": at, "memory": self.memory.save()}, wait=wait or folders.has_outdated())
         folders.delete_outdated()
         self.has_progress = True
         return True
