@@ -16,10 +16,10 @@ from airflow_pipeplugin import History, Job, read_files, read_parquet
 
 SYMBOLS = [*keyword.kwlist, "self", *token.tok_name.values()]
 NUMBERS = {symbol: number for number, symbol in enumerate(SYMBOLS)}
-CONTEXT = 4  # how many tokens the model looks back
+CONTEXT = 8  # how many tokens the model looks back
 
 # These tasks take seconds, so they commit far more often than the default of every five.
-job = Job("stdlib_model", max_epochs=12, seed=7, params={"rate": 12.0}, commit_every=0.2)
+job = Job("stdlib_model", max_epochs=12, seed=7, params={"rate": 8.0}, commit_every=0.1)
 
 
 def functions(file):

@@ -55,7 +55,7 @@ def kill_and_watch(run: DagRun, unit: Unit) -> None:
         return next((note for note in later if note.resumed or note.outcome != "running"), None)
 
     process = psutil.Process(airflow.wait_for(process_id, f"the start of {unit}", every=0.1))
-    airflow.wait_for(part_way, f"progress of {unit}", every=0.05)
+    airflow.wait_for(part_way, f"progress of {unit}", every=0.03)
     process.kill()
     say(f"[red]SIGKILL[/]  {unit}")
 

@@ -36,7 +36,7 @@ def free_port(wanted: int = 0) -> int:
         return server.getsockname()[1]
 
 
-def end(process: psutil.Process, grace: float = 5) -> None:
+def end(process: psutil.Process, grace: float = 2) -> None:
     """End a process and all its descendants, which for Airflow span several process groups."""
     family = [process]
     with suppress(psutil.NoSuchProcess):

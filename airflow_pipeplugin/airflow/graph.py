@@ -74,6 +74,8 @@ class _Layout:
         kind = DataWorkerOperator if task.HasField("pipe") else JobTaskOperator
         rule = TriggerRule.ALL_DONE if task.always else TriggerRule.ALL_SUCCESS
         options = {"trigger_rule": rule, "params": self.params, **task_options(self.job.compiled, task)}
+        if "retry_delay" in options and "retry_exponential_backoff" in self.defaults:
+            options.setdefault("retry_exponential_backoff", 0)  # our backoff goes only with our delay
         options.update(job=self.job, plan_task=task.id)
         outlets = with_sink_outlet(task, options.pop("outlets", None))
         *preparing, last = self.job.phases(task)

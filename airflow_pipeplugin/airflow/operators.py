@@ -100,7 +100,8 @@ class DataWorkerOperator(JobTaskOperator):
         name = kwargs["task_id"].rpartition(".")[2]
         job = Job(name, seed=seed, workspace=workspace, allow_pickle=allow_pickle, commit_every=commit_every)
         job.init.add(DATASET, pipe, workers=workers, version=version)
-        compiled = job.check()
+        job.check()
+        compiled = job.compile()  # under `pipeplugin check`, checking an ill-formed job gives an empty stand-in
         (task,) = compiled.plan.tasks
         kwargs = {**options.task_options(compiled, task), **kwargs}
         kwargs["outlets"] = options.with_sink_outlet(task, kwargs.get("outlets"))

@@ -26,7 +26,8 @@ class JobTaskGroup(TaskGroup):
         self._defaults = self._offer_params(compiled.params)
         self._job = add_job(compiled, self, inputs or {}, params=self._defaults)
         self._last_tasks = self.leaves
-        self._blobs = sorted({*(blob.name for blob in plan.results), *compiled.params, *(inputs or {})})
+        # Not from `plan`, which under `pipeplugin check` is an empty stand-in if the job is ill-formed.
+        self._blobs = sorted({*(blob.name for blob in job.compile().plan.results), *job.params, *(inputs or {})})
         self._outputs: dict[str, XComArg] = {}
 
     def output(self, blob: str) -> XComArg:

@@ -42,8 +42,8 @@ class InvalidJobError(ValueError):
 
 
 def here() -> pb.Location:
-    """The line of the user's code that is calling into this package."""
+    """The line of the user's code that is calling into this package, maybe through an operator."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("airflow_pipeplugin."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("airflow_pipeplugin.", "airflow.")):
         frame = frame.f_back
     return pb.Location(file=frame.f_code.co_filename, line=frame.f_lineno)

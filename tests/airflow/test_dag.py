@@ -139,6 +139,10 @@ def test_a_tasks_options_beat_the_dags_defaults_which_beat_ours():
     assert (own.retries, own.execution_timeout, own.pool) == (7, timedelta(seconds=90), "small")
 
 
+def test_a_tasks_own_retry_delay_stays_constant():
+    assert sharded_job(retry_delay=600).to_dag().get_task("epoch.rows").retry_exponential_backoff == 0
+
+
 def test_a_node_picks_the_queue_of_every_phase():
     dag = sharded_job(node="big").to_dag()
     queues = {task.task_id for task in dag.tasks if task.queue == "many_cores"}

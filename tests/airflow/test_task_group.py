@@ -1,5 +1,9 @@
 """A job inside the user's own DAG."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 from airflow.sdk import DAG, Param, TaskGroup, task
 
@@ -65,3 +69,21 @@ def test_two_jobs_keep_their_own_defaults_for_a_param_of_one_name():
             JobTaskGroup(scaling(name, factor))
     assert [dag.get_task(f"{name}.analyze").params["factor"] for name in "abc"] == [2, 3, 2]
     assert "factor" not in dag.params
+
+
+def test_the_check_command_sees_past_an_ill_formed_group_and_operator(tmp_path):
+    (tmp_path / "mine.py").write_text("""
+from airflow.sdk import DAG
+from airflow_pipeplugin import DataWorkerOperator, Job, JobTaskGroup, read_csv
+job = Job("sinkless")
+job.init.add("rows", read_csv("in.csv"))
+with DAG("mine"):
+    JobTaskGroup(job).output("rows")
+    DataWorkerOperator(task_id="copy", pipe=read_csv("in.csv"))
+""")
+    command = [sys.executable, "-m", "airflow_pipeplugin", "check", "--format", "github", "mine.py"]
+    findings = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"^::error .*line=(\d+).*(no sink)|^::error", findings, re.M) == [
+        ("5", "no sink"),
+        ("8", "no sink"),
+    ]
