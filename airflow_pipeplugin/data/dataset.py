@@ -134,4 +134,4 @@ def _rebuild(fields: tuple[str, bool, str, int]) -> Dataset:
     return Dataset(url, version, count)
 
 
-codec.register(Dataset, _reduce, _rebuild, immutable=True)
+codec.register(Dataset, _reduce, _rebuild, tag="Dataset", immutable=True)

@@ -153,4 +153,4 @@ def _as_list(values: Any) -> Any:
     return list(values)
 
 
-codec.register(StoredHistory, _as_list, _as_list)
+codec.register(StoredHistory, _as_list, _as_list, tag="History")

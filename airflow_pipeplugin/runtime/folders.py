@@ -182,4 +182,4 @@ def _fetch(fields: tuple[Listing, str, bool]) -> Any:
 
 
 _fetching: ContextVar[tuple[Folders, Storage]] = ContextVar("fetching")
-codec.register(_StoredPath, lambda path: (path.listing, path.within, path.as_text), _fetch)
+codec.register(_StoredPath, lambda path: (path.listing, path.within, path.as_text), _fetch, tag="folder")

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from airflow_pipeplugin.state import frame
+from airflow_pipeplugin.state.advice import PLAIN_VALUES, advice_for
 from airflow_pipeplugin.state.errors import FormatError, UnstorableError
 from airflow_pipeplugin.state.kinds.registry import Memory, kind_named, kind_of, register
 from airflow_pipeplugin.state.storage import Bytes
@@ -50,15 +51,12 @@ def decode(data: Bytes, *, allow_pickle: bool = False) -> Any:
 class _Refusal(Exception):
     """Gathers the path to a value on its way out, so that the path costs nothing when all is well."""
 
-    def __init__(self, what: str) -> None:
-        self.what, self.path = what, ""
+    def __init__(self, what: str, advice: str = PLAIN_VALUES) -> None:
+        self.what, self.advice, self.path = what, advice, ""
 
     def explain(self, name: str, allow_pickle: bool) -> str:
-        remedy = "" if allow_pickle else ", or set allow_pickle=True on the job"
-        return (
-            f"Cannot store {name}: {name}{self.path} is {self.what}. "
-            f"Turn it into plain values (such as dicts, lists, numbers, strings, arrays and tensors){remedy}."
-        )
+        or_pickle = "" if allow_pickle else ", or set allow_pickle=True on the job"
+        return f"Cannot store {name}: {name}{self.path} is {self.what}. {self.advice}{or_pickle}."
 
 
 class _Encoder:
@@ -131,7 +129,7 @@ class _Encoder:
                 refusal.path = f" (inside the {cls.__name__})"  # users know nothing of its reduced form
                 raise
         if not self.allow_pickle:
-            raise _Refusal(what)
+            raise _Refusal(what, advice_for(value))
         try:
             return ["pickle", self.scalar(pickle.dumps(value, protocol=5))]
         except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -175,4 +173,10 @@ class _Decoder:
                 "The stored value holds a pickle, and loading one can run any code. "
                 "If you trust the workspace, set allow_pickle=True on the job."
             )
-        return pickle.loads(data)
+        try:
+            return pickle.loads(data)
+        except (AttributeError, ImportError) as error:
+            raise FormatError(
+                f"The stored value holds a pickle of a class that cannot be found ({error}). "
+                "Put the class back, or start afresh under a new run id or in a new folder."
+            ) from error

@@ -7,6 +7,7 @@ from airflow_pipeplugin.state.codec import decode, encode
 from airflow_pipeplugin.state.deltas.patches import apply
 from airflow_pipeplugin.state.deltas.tracker import Tracker
 from airflow_pipeplugin.state.errors import DeltaOrderError
+from airflow_pipeplugin.state.frame import checksum_of
 
 WORKER_FIELDS = ("worker_id", "dataset_state", "fetcher_state")
 FETCHER_FIELDS = ("fetcher_ended", "dataset_iter_state")
@@ -34,28 +35,34 @@ class IncrementalState:
         self._allow_pickle = allow_pickle
         self._state = self._copy(initial)
         self._tracker: Tracker | None = Tracker(initial, allow_pickle=allow_pickle)
-        self._changes = 0
+        self._changes = self._last_checksum = 0
 
     def generate_delta(self, new: Any) -> Delta:
         """Move on to a new state, which may be the old one changed in place."""
         tracker = self._tracker or Tracker(self._state, allow_pickle=self._allow_pickle)
-        delta = Delta(self._changes, b"".join(tracker.delta(new)))
+        delta = Delta(self._changes, b"".join(tracker.delta(new, follows=self._last_checksum)))
         self.apply_delta(delta)
         self._tracker = tracker
         return delta
 
     def apply_delta(self, delta: Delta) -> None:
         """Raises `DeltaOrderError`, and changes nothing, unless this is the next delta. Empty ones may be left out."""
+        if not isinstance(delta, Delta):
+            raise TypeError(f"apply_delta takes what generate_delta returned, not {type(delta).__name__}.")
         if delta.base != self._changes:
             fault = "an earlier delta is missing" if delta.base > self._changes else "it is repeated or comes too late"
             raise DeltaOrderError(
                 f"This delta follows change {delta.base}, but the state is at change {self._changes}: {fault}. "
                 "Apply each delta once, in the order that they were generated."
             )
-        if delta:
-            self._state = apply(self._state, decode(delta.data, allow_pickle=self._allow_pickle))
-            self._tracker = None
-            self._changes += 1
+        if not delta:
+            return
+        follows, patch = decode(delta.data, allow_pickle=self._allow_pickle)
+        if follows != self._last_checksum:
+            raise DeltaOrderError("This delta follows other deltas than those applied here. Apply one sender's only.")
+        self._state = apply(self._state, patch)
+        self._tracker, self._last_checksum = None, checksum_of(delta.data)
+        self._changes += 1
 
     def get_state(self) -> Any:
         """A copy of the state, which is the caller's own."""

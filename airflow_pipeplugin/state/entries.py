@@ -2,11 +2,13 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.state.codec import decode
 from airflow_pipeplugin.state.deltas.patches import apply
-from airflow_pipeplugin.state.errors import DamagedError, FormatError
+from airflow_pipeplugin.state.errors import DamagedError, FencedError, FormatError
+from airflow_pipeplugin.state.frame import checksum_of
 from airflow_pipeplugin.state.heads import Heads
 from airflow_pipeplugin.state.storage import Bytes, Storage
 
@@ -35,8 +37,15 @@ class Entries:
         self._storage, self._allow_pickle = storage, allow_pickle
 
     def create(self, entry: Entry, pieces: list[Bytes]) -> None:
-        # Only one attempt ever holds a generation, so a name that is taken was taken by a retry of this request.
-        self._storage.create(entry.name, pieces)
+        """A request that was retried may lose to itself. To lose to other bytes, the folder must have been replaced."""
+        if not self._storage.create(entry.name, pieces) and self._storage.read(entry.name) != b"".join(pieces):
+            raise FencedError(
+                f"Another attempt has written {self._storage.url}/{entry.name}, so this one must stop. "
+                "Its folder was probably deleted or replaced while it ran."
+            )
+
+    def newest_generation(self) -> int:
+        return max((entry.generation for entry in self._all()), default=0)
 
     def delete_below(self, limit: Entry) -> None:
         """Delete earlier entries, and what killed attempts left half written."""
@@ -54,40 +63,47 @@ class Entries:
                     log.warning("Journal %s: %s", self._storage.url, problem)
                 return state
 
+    def _all(self) -> list[Entry]:
+        return sorted(filter(None, map(Entry.parse, self._storage.list())))
+
     def _list(self, heads: Heads) -> list[Entry]:
-        entries = sorted(filter(None, map(Entry.parse, self._storage.list())))
+        entries = self._all()
         since = heads.last().since  # read second: a done that began deleting these entries is then sure to be seen
         return [entry for entry in entries if entry.generation > since]
 
     def _replay(self, entries: list[Entry]) -> tuple[Any, list[str]]:
+        """The state that the newest whole snapshot and its deltas give, and what was wrong on the way."""
         problems: list[str] = []
         for snapshot in reversed([entry for entry in entries if entry.kind == "snapshot"]):
+            state, last = None, None
             try:
-                state = self._decode(snapshot, self._read(snapshot.name))
+                for step in self._follow(snapshot, entries):
+                    state, last = step
             except DamagedError as error:
                 problems.append(str(error))
-                continue
-            state, last = self._follow(state, snapshot, entries, problems)
-            return state, [f"{problem} Falling back to the last whole state, {last.name}." for problem in problems]
+            if last:
+                if last != entries[-1] and not problems:
+                    problems.append(f"An entry before {entries[-1].name} is missing, so the journal is damaged.")
+                return state, [f"{problem} Falling back to the last whole state, {last.name}." for problem in problems]
         if entries:
-            problems = [f"{(problems or ['Its snapshot is missing.'])[0]} No whole state is left, so starting over."]
-        return None, problems
+            cause = problems[0] if problems else "Its snapshot is missing."
+            return None, [f"{cause} No whole state is left, so starting over."]
+        return None, []
 
-    def _follow(self, state: Any, last: Entry, entries: list[Entry], problems: list[str]) -> tuple[Any, Entry]:
-        """Apply the consecutive deltas after a snapshot. Gives the state and the last entry that counted."""
-        later = [entry for entry in entries if entry > last]
-        deltas = [entry for entry in later if entry.generation == last.generation and entry.kind == "delta"]
-        contents = self._storage.each(self._read, [entry.name for entry in deltas])
-        try:
-            for entry, data in zip(deltas, contents, strict=True):
-                if entry.number != last.number + 1:
-                    break
-                state, last = apply(state, self._decode(entry, data)), entry
-        except DamagedError as error:
-            problems.append(str(error))
-        if later and last != later[-1] and not problems:
-            problems.append(f"An entry before {later[-1].name} is missing, so the journal is damaged.")
-        return state, last
+    def _follow(self, snapshot: Entry, entries: list[Entry]) -> Iterator[tuple[Any, Entry]]:
+        """The state after a snapshot, and after each of its deltas in turn."""
+        data = self._read(snapshot.name)
+        state = self._decode(snapshot, data)
+        yield state, snapshot
+        checksum = checksum_of(data)
+        later = [entry for entry in entries if entry > snapshot and entry.generation == snapshot.generation]
+        deltas = [entry for entry in later if entry.kind == "delta"]
+        for entry, data in zip(deltas, self._storage.each(self._read, [entry.name for entry in deltas]), strict=True):
+            follows, patch = self._decode(entry, data)
+            if follows != checksum:
+                raise DamagedError(f"The entry that {entry.name} follows is missing, so the journal is damaged.")
+            state, checksum = apply(state, patch), checksum_of(data)
+            yield state, entry
 
     def _read(self, name: str) -> bytes:
         try:

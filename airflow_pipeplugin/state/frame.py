@@ -22,6 +22,11 @@ def seal(tree: bytes, buffers: Sequence[Bytes]) -> list[Bytes]:
     return [SEAL.pack(MAGIC, checksum.intdigest()), *body]
 
 
+def checksum_of(data: Bytes) -> int:
+    """The checksum that a sealed value, or its first piece, starts with."""
+    return int(SEAL.unpack_from(data)[1])
+
+
 def unseal(data: Bytes) -> tuple[memoryview, memoryview]:
     """The tree and the buffers. The checksum is tested first, so that damage never passes for a newer version."""
     view, start = memoryview(data), SEAL.size + HEADER.size

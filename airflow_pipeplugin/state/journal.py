@@ -1,5 +1,6 @@
 """Durable state, committed as deltas, that only the newest attempt can add to."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -7,12 +8,13 @@ from threading import Thread
 from typing import Any, Self
 
 from airflow_pipeplugin.state.compaction import Chain
-from airflow_pipeplugin.state.deltas.tracker import Tracker
 from airflow_pipeplugin.state.entries import Entries, Entry
 from airflow_pipeplugin.state.errors import FencedError
 from airflow_pipeplugin.state.heads import Head, Heads
 from airflow_pipeplugin.state.log import Record
 from airflow_pipeplugin.state.storage import Bytes, Storage
+
+log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str] | Storage
 
@@ -38,9 +40,10 @@ class Journal:
         self._round = round
         self._heads = Heads(self.storage / "head")
         self._entries = Entries(self.storage / "journal", allow_pickle=allow_pickle)
+        self._chain = Chain(allow_pickle=allow_pickle)
         self._writer: Thread | None = None
         self._failure: BaseException | None = None
-        self._begun = self._written = 0  # the numbers of entries
+        self._begun = self._written = 0  # the last entry that was begun, and the last that is known to count
         self._restored: list[Any] = []  # the state as it was found, until it is handed out or outdated
         self._committed_at, self._duration = time.monotonic(), 0.0
         head = self._take_over(before_claim)
@@ -50,17 +53,18 @@ class Journal:
         if self._closed:
             self._tidy()
             return
-        # A snapshot of our own settles the state: whatever an older attempt still writes ranks below it.
         state = self._entries.restore(self._heads) if head.number > head.since else None
-        self._tracker = Tracker(state, allow_pickle=allow_pickle)
-        self._begun += 1
-        self._write(*self._snapshot(state))
-        self._restored, self._committed_at = [state], time.monotonic()
+        self.commit(state)  # a snapshot of our own settles the state: whatever an older attempt writes ranks below it
+        self._restored, self._committed_at, self._duration = [state], time.monotonic(), 0.0
 
     def _take_over(self, before_claim: Callable[[], None] | None) -> Head:
         """The head that our claim follows, or the done of our own round."""
+        newest = self._entries.newest_generation()  # listed first, so that only a loss can put it past the heads
         while True:
             head = self._heads.last()
+            if head.number < newest:
+                log.warning("Journal %s is damaged: head %d is missing. Carrying on.", self.storage.url, newest)
+                head = Head(newest, head.since)
             if head.result is not None and head.round == self._round:
                 return head
             if head.number == 0 and not self.storage.local_path:
@@ -68,6 +72,8 @@ class Journal:
             if before_claim:
                 before_claim()
             if self._heads.claim(head):
+                if newest <= head.since < head.number:
+                    log.info("Journal %s holds no state of the earlier attempt, so starting over.", self.storage.url)
                 return head
 
     @staticmethod
@@ -149,21 +155,14 @@ class Journal:
 
     def _prepare(self, state: Any) -> tuple[Entry | None, list[Bytes]]:
         """The next entry, or None if nothing changed."""
-        # A commit that failed or was interrupted leaves the tracker ahead of the store. Only a snapshot mends that.
+        # A commit that failed or was interrupted leaves the chain ahead of the store. Only a snapshot mends that.
         in_step = self._begun == self._written
         self._begun += 1
-        delta = self._tracker.delta(state)
-        if in_step and not delta:
+        kind, pieces = self._chain.extend(state) if in_step else self._chain.restart(state)
+        if not pieces:
             self._begun -= 1
             return None, []
-        if in_step and self._chain.admit(sum(map(len, delta)), self._tracker.rough_size()):
-            return Entry(self.generation, self._begun, "delta"), delta
-        return self._snapshot(state)
-
-    def _snapshot(self, state: Any) -> tuple[Entry, list[Bytes]]:
-        pieces = self._tracker.whole(state)
-        self._chain = Chain(sum(map(len, pieces)), self._tracker.rough_size())
-        return Entry(self.generation, self._begun, "snapshot"), pieces
+        return Entry(self.generation, self._begun, kind), pieces
 
     def _write(self, entry: Entry | None, pieces: list[Bytes]) -> None:
         """Write first and check second. A take-over that the check misses is then sure to see the entry."""

@@ -133,7 +133,8 @@ def _children(folder: str) -> list[str]:
 def _temporary_beside(path: str) -> Iterator[str]:
     folder, name = os.path.split(path)
     _make_folder(folder)
-    temporary = f"{folder}/.{name[:200]}.{os.urandom(8).hex()}{TEMPORARY}"
+    short = os.fsdecode(os.fsencode(name)[:200])  # a name may take 255 bytes
+    temporary = f"{folder}/.{short}.{os.urandom(8).hex()}{TEMPORARY}"
     try:
         yield temporary
     except OSError as error:
@@ -148,6 +149,8 @@ def _temporary_beside(path: str) -> Iterator[str]:
 def _make_folder(folder: str) -> None:
     """A file is only as durable as the folders that lead to it."""
     if not os.path.isdir(folder):
+        if os.path.isfile(folder):
+            raise NotADirectoryError(errno.ENOTDIR, "A file is in the way of a folder", folder)
         parent = os.path.dirname(folder)
         _make_folder(parent)
         os.makedirs(folder, exist_ok=True)

@@ -41,7 +41,7 @@ class Storage(ABC):
         """The storage at a path, or at a URL such as `s3://conn_id@bucket/prefix`."""
         if isinstance(location, Storage):
             return location
-        url = os.fspath(location).removeprefix("file://")
+        url = os.fspath(location).removeprefix("file://").removeprefix("local://")
         if re.match(r"[A-Za-z][\w+.-]*://", url):
             from airflow_pipeplugin.state.remote import RemoteStorage
 

@@ -1,11 +1,13 @@
+import inspect
 import pickle
 import random
 import subprocess
 import sys
-from collections import Counter, OrderedDict, defaultdict, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from enum import IntEnum
+from importlib import import_module
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from zoneinfo import ZoneInfo
 
@@ -20,6 +22,7 @@ from hypothesis.extra import numpy as numpy_st
 from airflow_pipeplugin.state import frame
 from airflow_pipeplugin.state.codec import decode, encode, encode_pieces, register
 from airflow_pipeplugin.state.errors import DamagedError, FormatError, UnstorableError
+from airflow_pipeplugin.state.kinds.registry import MODULES
 from tests.support.equality import exact
 
 Point = namedtuple("Point", "x y")
@@ -149,6 +152,27 @@ def test_anything_else_is_an_error_that_names_the_blob_and_the_path(culprit):
     assert "allow_pickle=True" in message
 
 
+@pytest.mark.parametrize(
+    ("culprit", "advice"),
+    [
+        *((defaultdict(int), "dict(it)"), (deque(), "list(it)"), (Point(1, 2), "it._asdict()")),
+        *((Level.LOW, "it.value"), (Custom(), "asdict(it)"), (pa.array([1]), "numpy.asarray(it)")),
+        *((len, "plain values"), (np.ones(1, "i4,f8")[["f1", "f0"]], "repack_fields")),
+    ],
+)
+def test_the_error_says_what_to_store_instead(culprit, advice):
+    with pytest.raises(UnstorableError) as caught:
+        encode([culprit])
+    assert advice in str(caught.value)
+
+
+def test_a_pickle_whose_class_is_gone_is_explained(monkeypatch):
+    data = encode(Custom(), allow_pickle=True)
+    monkeypatch.delitem(globals(), "Custom")
+    with pytest.raises(FormatError, match=r"class that cannot be found.*Custom"):
+        decode(data, allow_pickle=True)
+
+
 def test_an_unstorable_key_is_called_a_key():
     with pytest.raises(UnstorableError, match=r"value\['a'\] \(a key or member\) is of type .*Level"):
         encode({"a": {Level.LOW: 1}})
@@ -193,6 +217,11 @@ def test_a_fresh_process_loads_the_kinds_that_it_meets():
     data = encode([np.arange(2), date(2024, 1, 2)])
     printed = subprocess.run([sys.executable, "-c", code], input=data, capture_output=True, check=True).stdout
     assert printed == b"[array([0, 1]), datetime.date(2024, 1, 2)]\n"
+
+
+@pytest.mark.parametrize("tag", ["Dataset", "History"])
+def test_our_own_kinds_are_found_where_the_registry_looks(tag):
+    assert f'tag="{tag}"' in inspect.getsource(import_module(f"airflow_pipeplugin.{MODULES[tag]}"))
 
 
 def test_every_changed_or_missing_byte_is_detected():

@@ -5,11 +5,12 @@ import itertools
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
 
 import pytest
 
-from airflow_pipeplugin.state import Journal, compaction, frame
+from airflow_pipeplugin.state import FencedError, Journal, compaction, frame
 from airflow_pipeplugin.state.errors import FormatError
 from tests.support.faults import before_each_operation, crash_at
 
@@ -61,6 +62,40 @@ def test_a_damaged_snapshot_gives_way_to_an_earlier_one(tmp_path, files):
         Journal(tmp_path)
     flip(max((tmp_path / "journal").iterdir()))
     assert Journal(tmp_path).restore() == [0, 1, 2, 3]
+
+
+def test_a_delta_from_another_journal_is_damage(tmp_path, files, caplog):
+    Journal(tmp_path / "other").commit([7, 7])
+    Journal(tmp_path / "other").commit([7, 7, 7])
+    shutil.copy(tmp_path / "other/journal" / files[1].name, files[1])
+    assert Journal(tmp_path).restore() == [0]
+    assert "Falling back" in caplog.text
+
+
+def test_an_attempt_whose_folder_was_replaced_spoils_no_later_one(tmp_path):
+    older = Journal(tmp_path)
+    shutil.rmtree(tmp_path)
+    Journal(tmp_path).commit(["newer"])
+    with pytest.raises(FencedError, match="deleted or replaced"):
+        older.commit(["older"])
+    assert Journal.read(tmp_path) == ["newer"]
+
+
+@pytest.mark.parametrize("lost", [1, 2])
+def test_lost_heads_lose_no_commit(tmp_path, files, lost, caplog):
+    for head in sorted((tmp_path / "head").iterdir())[-lost:]:
+        head.unlink()
+    with Journal(tmp_path) as journal:
+        journal.commit([*journal.restore(), 4])
+    assert Journal.read(tmp_path) == [0, 1, 2, 3, 4]
+    assert "head 2 is missing" in caplog.text
+
+
+def test_a_journal_that_was_emptied_starts_over_and_says_so(tmp_path, files, caplog):
+    caplog.set_level("INFO", "airflow_pipeplugin")
+    shutil.rmtree(tmp_path / "journal")
+    assert Journal(tmp_path).restore() is None
+    assert "starting over" in caplog.text
 
 
 def test_a_damaged_claim_loses_nothing(tmp_path, files, caplog):

@@ -1,5 +1,6 @@
 import pickle
 import random
+import struct
 from collections import Counter, OrderedDict, deque
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta, timezone
@@ -132,6 +133,30 @@ def test_a_missing_repeated_or_late_delta_is_refused():
     assert link.receiver.get_state() == [1, 2]
 
 
+def test_a_delta_from_another_sender_is_refused():
+    link, other = Link([]), Link([])
+    link.send([1])
+    other.send([7, 8])
+    with pytest.raises(DeltaOrderError, match="one sender"):
+        link.receiver.apply_delta(other.sender.generate_delta([7, 8, 9]))
+    with pytest.raises(TypeError, match="what generate_delta returned"):
+        link.receiver.apply_delta({"a": 1})
+    assert link.receiver.get_state() == [1]
+
+
+def test_a_copy_of_a_sender_does_not_trust_the_addresses_of_the_original():
+    def floats(start):
+        return [start + index / 2 for index in range(1000)]
+
+    state = floats(0)
+    sender = IncrementalState(state)
+    sender.generate_delta(state)
+    copy = pickle.loads(pickle.dumps(sender))
+    assert struct.pack("P", id(state[0])) not in pickle.dumps(sender)
+    assert copy.generate_delta(floats(1))
+    assert copy.get_state() == floats(1)
+
+
 def test_the_receiver_can_become_the_sender():
     link = Link({"a": [1]})
     link.send({"a": [1, 2]})
@@ -188,6 +213,14 @@ def test_a_delta_is_about_as_large_as_the_change(build, change):
     link = Link(state)
     change(state["big"])
     assert 0 < len(link.send(state)) < 1500
+
+
+def test_many_scattered_changes_are_sent_alone():
+    state = dict.fromkeys(numbers(), "a value of some length")
+    link = Link(state)
+    for key in random.Random(0).sample(list(state), 1000):
+        del state[key]
+    assert len(link.send(state)) < 6000
 
 
 def test_a_copy_with_a_longer_tail_costs_only_the_tail():

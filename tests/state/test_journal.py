@@ -2,12 +2,14 @@ import os
 import threading
 from collections import deque
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from airflow_pipeplugin.state import FencedError, Journal
 from airflow_pipeplugin.state import journal as journal_module
+from airflow_pipeplugin.state.deltas.tracker import Tracker
 from airflow_pipeplugin.state.errors import FormatError, StorageError, UnstorableError
 from tests.support.faults import before_each_operation, recorded_operations
 
@@ -145,6 +147,20 @@ class TestSize:
         journal.commit({"step": 1, "cache": [bytes(100_000)] * 10})
         journal.commit({"step": 2, "cache": []})
         assert sum(entry.size for entry in entries(journal)) < 1000
+
+    def test_a_state_that_changes_throughout_is_seldom_compared_until_it_settles(self, tmp_path):
+        journal, array = Journal(tmp_path), np.zeros(20_000)
+        with mock.patch.object(Tracker, "delta", autospec=True, side_effect=Tracker.delta) as compared:
+            for _ in range(60):
+                array += 1
+                journal.commit(array)
+                assert np.array_equal(Journal.read(tmp_path), array)
+        assert compared.call_count < 10
+        for _ in range(20):
+            array[0] += 1
+            journal.commit(array)
+        assert entries(journal)[-1].size < 1500
+        assert np.array_equal(Journal.read(tmp_path), array)
 
     def test_a_growing_list_is_rewritten_only_as_it_doubles(self, tmp_path):
         journal, keys, written = Journal(tmp_path), [], 0

@@ -9,7 +9,7 @@ import pytest
 
 from airflow_pipeplugin.state import IncrementalState, Journal
 from airflow_pipeplugin.state.codec import decode, encode
-from airflow_pipeplugin.state.deltas import blocks, lineup
+from airflow_pipeplugin.state.deltas import addresses, blocks, lineup, matching, shadows
 from tests.support.equality import exact
 
 LOOKALIKES = [0, 1, True, False, 1.0, 0.0, -0.0, None, "", "1", b"1", (1,), (True,), 2**70, np.int64(1)]
@@ -107,8 +107,12 @@ def test_deltas_codec_and_journal_follow_a_state_that_changes_in_place(seed, tmp
             (blocks, "GRAIN", 16),
             (lineup, "BLOCK", 8),
             (lineup, "ANCHOR", 2),
+            (matching, "BLOCK", 8),
+            (shadows, "TINY", 0),
         ]:
             monkeypatch.setattr(module, name, size)
+    if seed % 5 == 0:
+        monkeypatch.setattr(lineup, "addresses_of", addresses.by_asking)
     rng = random.Random(seed)
     state = {index: build(rng, 0) for index in range(4)}
     sender, receiver, journal = IncrementalState(state), IncrementalState(state), Journal(tmp_path)

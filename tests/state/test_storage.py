@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from airflow_pipeplugin.state import connections
 from airflow_pipeplugin.state.errors import StorageError
@@ -167,9 +168,14 @@ def test_a_disk_without_hard_links_is_refused(tmp_path, monkeypatch):
         Storage.at(tmp_path).probe()
 
 
+class Imitation(LocalFileSystem):
+    protocol = "imitation"
+
+
 def test_a_filesystem_that_only_imitates_create_if_absent_is_refused(tmp_path):
+    fsspec.register_implementation("imitation", Imitation)
     with pytest.raises(StorageError, match="no atomic create-if-absent"):
-        Storage.at(f"local://{tmp_path}").probe()
+        Storage.at(f"imitation://{tmp_path}").probe()
 
 
 @pytest.mark.parametrize("url", ["s3://key:hunter2@bucket/x", "s3://key:hun/ter2@bucket/x", "ftp://:hunter2@127.0.0.1"])
@@ -267,3 +273,15 @@ class TestS3:
         with pytest.raises(StorageError, match="ignores create-if-absent"):
             Storage.at(s3.url).probe()
         assert Storage.at(s3.url).list() == []
+
+
+def test_a_long_name_may_hold_any_letters(tmp_path):
+    storage = Storage.at(f"local://{tmp_path}")
+    assert storage.create("é" * 120, b"1")
+    assert storage.list() == ["é" * 120]
+
+
+def test_a_file_in_the_way_of_a_folder_is_named(tmp_path):
+    (tmp_path / "notes").touch()
+    with pytest.raises(NotADirectoryError, match=r"in the way of a folder: '.*/notes'"):
+        Storage.at(tmp_path).create("notes/head/1", b"1")

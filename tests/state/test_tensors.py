@@ -18,6 +18,7 @@ DTYPES = [torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.complex64, t
         *(GRID.to(dtype) for dtype in DTYPES),
         *(torch.tensor(1.5), torch.zeros(0, 3), GRID[0, :, ::2, 1], GRID[0, 1], torch.ones(1).expand(3, 2)),
         *(GRID.clone().requires_grad_(), torch.nn.Parameter(GRID), torch.eye(3).to_sparse()),
+        torch.nn.Parameter(torch.eye(3).to_sparse()),
     ],
 )
 def test_a_tensor_round_trips_bit_for_bit(tensor):

@@ -1,17 +1,18 @@
 """Atoms are values that cannot change in place, so that remembering one takes no copy."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress, count
+from operator import is_not, ne
 from typing import Any
 
-import msgspec
-
 from airflow_pipeplugin.state.codec import SCALARS, encode
+from airflow_pipeplugin.state.deltas.packed import exact_bytes
 from airflow_pipeplugin.state.kinds.registry import kind_of
 
-MANY = 16  # fewer pairs are quicker to compare one by one
 
-_bits = struct.Struct("d").pack
+def are_scalars(values: Iterable[Any]) -> bool:
+    return SCALARS.issuperset(map(type, values))
 
 
 def is_atom(value: Any) -> bool:
@@ -43,7 +44,7 @@ def same(atom: Any, value: Any) -> bool:
     if cls is not type(value):
         return False
     if cls is float:
-        return _bits(atom) == _bits(value)
+        return struct.pack("d", atom) == struct.pack("d", value)
     if cls in SCALARS:
         return bool(atom == value)
     if cls is tuple:
@@ -51,11 +52,19 @@ def same(atom: Any, value: Any) -> bool:
     return encode(atom, allow_pickle=True) == encode(value, allow_pickle=True)
 
 
-def same_scalars(old: Sequence[Any], new: Sequence[Any]) -> bool:
-    """A shortcut for many pairs at once, as in a list that was rebuilt from equal numbers. False proves nothing."""
-    if not {*map(type, old), *map(type, new)} <= SCALARS - {bytes}:
-        return False
-    try:
-        return msgspec.msgpack.encode(old) == msgspec.msgpack.encode(new)
-    except (OverflowError, UnicodeEncodeError):
-        return False
+def differing(atoms: Sequence[Any], values: Sequence[Any]) -> list[int]:
+    """The offsets of the pairs that are not the `same`. Scalars are compared in bulk."""
+    offsets = not_identical(atoms, values)
+    old, new = pick(atoms, offsets), pick(values, offsets)
+    if not (are_scalars(old) and are_scalars(new)):
+        return [offset for offset in offsets if not same(atoms[offset], values[offset])]
+    old_bytes, new_bytes = exact_bytes([old, new])
+    return [] if old_bytes == new_bytes else list(compress(offsets, map(ne, exact_bytes(old), exact_bytes(new))))
+
+
+def not_identical(old: Sequence[Any], new: Sequence[Any]) -> list[int]:
+    return list(compress(count(), map(is_not, old, new)))
+
+
+def pick(items: Sequence[Any], positions: Iterable[int]) -> list[Any]:
+    return [items[position] for position in positions]

@@ -4,14 +4,14 @@ Comparing addresses rather than values is both faster and stricter: it tells 1 f
 It is sound because a `Lineup` keeps its objects alive, so that no address is reused.
 """
 
-import ctypes
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import compress
 from operator import is_not
 from typing import Any, NamedTuple
 
-WORD = ctypes.sizeof(ctypes.c_void_p)
+from airflow_pipeplugin.state.deltas.addresses import WORD, addresses_of
+
 BLOCK = 128  # objects that are compared at once
 ANCHOR = 16  # objects in a row that must match before two sequences count as back in step
 
@@ -30,21 +30,20 @@ class Lineup:
     def __init__(self, items: Iterable[Any]) -> None:
         self.items = tuple(items)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lineup, (self.items,)  # a copy's objects lie elsewhere, so it must not keep these addresses
+
     @cached_property
     def addresses(self) -> bytes:
-        """In CPython a tuple's slots directly follow its fixed-size header."""
-        return ctypes.string_at(id(self.items) + tuple.__basicsize__, WORD * len(self.items))
+        return addresses_of(self.items)
 
-    def runs(self, new: "Lineup") -> list[Run]:
+    def runs(self, new: "Lineup") -> Iterator[Run]:
         """Stretches of identical objects, rising in both sequences. The search is greedy, and may miss short ones."""
-        runs = []
         place: tuple[int, int] | None = (0, 0)
         while place:
-            length = self._shared_length(new, *place)
-            if length:
-                runs.append(Run(*place, length))
+            if length := self._shared_length(new, *place):
+                yield Run(*place, length)
             place = self._next_match(new, place[0] + length, place[1] + length)
-        return runs
 
     def gaps(self, new: "Lineup", runs: list[Run]) -> Iterator[tuple[slice, slice]]:
         """What lies before, between and after the runs, in each sequence."""
@@ -81,7 +80,10 @@ class Lineup:
         return next(compress(range(done, limit), unlike), max(limit, 0))
 
     def _next_match(self, new: "Lineup", i: int, j: int) -> tuple[int, int] | None:
-        """Where the sequences, which differ at these positions, fall in step again."""
+        """Where the sequences, which differ at these positions, fall in step again.
+
+        Takes a few old objects, from ever further on, and looks for them in an ever wider stretch of the new ones.
+        """
         width = min(ANCHOR, len(self.items) // 2)
         last = len(self.items) - width
         if not width or i > last or j + width > len(new.items):
@@ -101,6 +103,7 @@ class Lineup:
             skip *= 2
 
     def _back_up(self, new: "Lineup", old_at: int, new_at: int, i: int, j: int) -> tuple[int, int]:
+        """From a match back to its start, which is not before i and j."""
         while old_at > i and new_at > j and self.items[old_at - 1] is new.items[new_at - 1]:
             old_at, new_at = old_at - 1, new_at - 1
         return old_at, new_at

@@ -4,8 +4,9 @@ marshal serves here because it is fast and tells all plain types apart. Its outp
 """
 
 import marshal
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
+from operator import eq
 from typing import Any
 
 VERSION = 2  # the last in which equal values always give equal bytes
@@ -37,9 +38,14 @@ def pack(container: Any) -> Packed | None:
     return Packed(data) if len(data) <= MOST_BYTES else None
 
 
+def exact_bytes(values: Iterable[Any]) -> Iterator[bytes]:
+    """For each plain value, bytes that equal another's only if types, order and every bit agree."""
+    return map(marshal.dumps, values, repeat(VERSION))
+
+
 def all_unchanged(shadows: Sequence[Any], values: Sequence[Any]) -> bool:
     """Whether each shadow is packed, and its value still packs to it."""
     try:
-        return {*map(type, shadows)} == {Packed} and tuple(map(marshal.dumps, values, repeat(VERSION))) == shadows
+        return {*map(type, shadows)} == {Packed} and all(map(eq, exact_bytes(values), shadows))
     except ValueError:  # a value is no longer plain
         return False

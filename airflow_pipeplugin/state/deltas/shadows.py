@@ -3,22 +3,23 @@
 An atom is its own shadow. Shadows never change: comparing gives a new one, so a failed commit spoils nothing.
 """
 
+from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
-from itertools import chain, compress
-from operator import is_not
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from airflow_pipeplugin.state.codec import SCALARS, encode
-from airflow_pipeplugin.state.deltas.atoms import MANY, are_keys, is_atom, same, same_scalars
+from airflow_pipeplugin.state.deltas.atoms import are_keys, are_scalars, differing, is_atom, not_identical, pick, same
 from airflow_pipeplugin.state.deltas.blocks import Blocks
 from airflow_pipeplugin.state.deltas.lineup import Lineup, Run
-from airflow_pipeplugin.state.deltas.matching import count_in_order, match_keys
+from airflow_pipeplugin.state.deltas.matching import match_keys
 from airflow_pipeplugin.state.deltas.packed import CONTAINERS, Packed, all_unchanged, pack
 from airflow_pipeplugin.state.deltas.patches import Patch
 from airflow_pipeplugin.state.kinds.registry import Memory, kind_of
 
 SHORT_TUPLE = 32  # a longer one is compared item by item, like a list
+TINY = 128  # a packed container of fewer bytes is no larger than its patch would be
 SAMPLE = 16  # members that stand for a whole container when its size is guessed
 
 Change = tuple[Patch | None, Any]  # the patch, which is None if nothing changed, and the new shadow
@@ -50,8 +51,9 @@ def compare(shadow: Any, value: Any) -> Change:
     if type(shadow) is Packed:
         if all_unchanged((shadow,), (value,)):
             return None, shadow
-        return compare(_capture_members(shadow.unpack()), value)[0], capture(value)
-    if not isinstance(shadow, _Shadow):
+        if len(shadow) >= TINY:
+            return compare(_capture_members(shadow.unpack()), value)[0], capture(value)
+    elif not isinstance(shadow, _Shadow):
         if same(shadow, value):
             return None, value
     elif type(value) is shadow.cls and (change := shadow.compare(value)):
@@ -66,86 +68,91 @@ def rough_size(shadow: Any) -> int:
     return len(shadow) + 8 if type(shadow) in (str, bytes, Packed) else 8
 
 
-class _Shadow:
+@dataclass(eq=False)
+class _Shadow(ABC):
     cls: type
 
+    @abstractmethod
     def compare(self, value: Any) -> Change | None:
         """With a value of the same type. None if it has to be sent whole."""
-        raise NotImplementedError
 
-    def rough_size(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def rough_size(self) -> int: ...
 
 
+@dataclass(eq=False)
 class _Sequence(_Shadow):
-    def __init__(self, cls: type, items: Lineup, shadows: Lineup) -> None:
-        self.cls, self.items, self.shadows = cls, items, shadows
+    items: Lineup
+    shadows: Lineup  # the very same lineup if each item is its own shadow
 
     def compare(self, value: Sequence[Any]) -> Change:
         items = Lineup(value)
-        runs = self.items.runs(items)
-        pairs = [] if self.shadows is self.items else runs.copy()  # the same object may have changed inside
+        members = _Members(self.shadows, items)
+        runs = list(self.items.runs(items))
+        if self.shadows is not self.items:  # the same object may have changed inside
+            members.compare_runs(runs)
         splices = []
-        shadows: dict[int, Any] = {}
         for old, new in self.items.gaps(items, runs):
             paired = min(old.stop - old.start, new.stop - new.start)
-            pairs.append(Run(old.start, new.start, paired))
-            added = Lineup(items.items[new.start + paired : new.stop])
-            if added.items or old.start + paired < old.stop:
-                splices.append([old.start + paired, old.stop, list(added.items)])
-            if (captured := _capture_all(added)) is not added:
-                shadows.update(enumerate(captured.items, new.start + paired))
-        replaced, patched = _compare_pairs(self.shadows, items, pairs, shadows)
-        patch = ["sequence", splices, replaced, patched] if splices or replaced or patched else None
-        return patch, _Sequence(self.cls, items, _overlay(items, shadows))
+            members.compare_runs([Run(old.start, new.start, paired)])
+            if old.stop - old.start != new.stop - new.start:
+                splices.append([old.start + paired, old.stop, members.add(range(new.start + paired, new.stop))])
+        changes = [splices, members.replaced, members.patched]
+        return ["sequence", *changes] if any(changes) else None, _Sequence(self.cls, items, members.shadows())
 
     def rough_size(self) -> int:
         return _rough_size_of(self.shadows)
 
 
+@dataclass(eq=False)
 class _Mapping(_Shadow):
-    def __init__(self, cls: type, keys: Lineup, shadows: Lineup, attributes: bytes | None) -> None:
-        self.cls, self.keys, self.shadows, self.attributes = cls, keys, shadows, attributes
+    keys: Lineup
+    shadows: Lineup
+    attributes: bytes | None
 
     def compare(self, value: dict[Any, Any]) -> Change | None:
-        keys, values = Lineup(value), Lineup(value.values())
-        pairs, removed, added = match_keys(self.keys, keys)
-        if not are_keys([keys.items[j] for j in added]) or _attributes(value) != self.attributes:
+        keys = Lineup(value)
+        match = match_keys(self.keys, keys)
+        new_keys = pick(keys.items, match.added)
+        if not are_keys(new_keys) or _attributes(value) != self.attributes:
             return None
-        shadows = {j: shadow for j in added if (shadow := capture(values.items[j])) is not values.items[j]}
-        replaced, patched = _compare_pairs(self.shadows, values, pairs, shadows)
-        assigned = {keys.items[j]: values.items[j] for j in chain(replaced, added)}
-        nested = {keys.items[j]: patch for j, patch in patched.items()}
-        in_order = count_in_order(pairs)
-        moved = list(keys.items[in_order:]) if in_order + len(added) < len(keys.items) else []
-        patch = ["mapping", removed, assigned, nested, moved] if removed or assigned or nested or moved else None
-        return patch, _Mapping(self.cls, keys, _overlay(values, shadows), self.attributes)
+        members = _Members(self.shadows, Lineup(value.values()))
+        members.compare_runs(match.runs)
+        members.compare_strays(match.strays)
+        assigned = {keys.items[position]: member for position, member in members.replaced.items()}
+        assigned.update(zip(new_keys, members.add(match.added), strict=True))
+        patched = {keys.items[position]: patch for position, patch in members.patched.items()}
+        in_order = match.count_in_order()
+        moved = list(keys.items[in_order:]) if in_order + len(new_keys) < len(keys.items) else []
+        changes = [match.removed, assigned, patched, moved]
+        shadow = _Mapping(self.cls, keys, members.shadows(), self.attributes)
+        return ["mapping", *changes] if any(changes) else None, shadow
 
     def rough_size(self) -> int:
         return _rough_size_of(self.keys) + _rough_size_of(self.shadows)
 
 
+@dataclass(eq=False)
 class _Set(_Shadow):
     """A set keeps the order of its members until it grows, so few of them need a closer look."""
 
-    def __init__(self, cls: type, members: Lineup) -> None:
-        self.cls, self.members = cls, members
+    members: Lineup
 
     def compare(self, value: set[Any]) -> Change | None:
         members = Lineup(value)
-        _, removed, positions = match_keys(self.members, members)
-        added = [members.items[j] for j in positions]
+        match = match_keys(self.members, members)
+        added = pick(members.items, match.added)
         if not are_keys(added):
             return None
-        return ["set", removed, added] if removed or added else None, _Set(self.cls, members)
+        return ["set", match.removed, added] if match.removed or added else None, _Set(self.cls, members)
 
     def rough_size(self) -> int:
         return _rough_size_of(self.members)
 
 
+@dataclass(eq=False)
 class _Flat(_Shadow):
-    def __init__(self, cls: type, blocks: Blocks) -> None:
-        self.cls, self.blocks = cls, blocks
+    blocks: Blocks
 
     def compare(self, value: Any) -> Change | None:
         if not (memory := _memory(value)):
@@ -157,11 +164,11 @@ class _Flat(_Shadow):
         return self.blocks.size
 
 
+@dataclass(eq=False)
 class _Opaque(_Shadow):
     """Anything else, such as a random generator, is compared by its encoding and sent whole."""
 
-    def __init__(self, cls: type, encoded: bytes) -> None:
-        self.cls, self.encoded = cls, encoded
+    encoded: bytes
 
     def compare(self, value: Any) -> Change:
         encoded = encode(value, allow_pickle=True)
@@ -171,42 +178,60 @@ class _Opaque(_Shadow):
         return len(self.encoded)
 
 
-def _capture_all(values: Lineup) -> Lineup:
-    return values if set(map(type, values.items)) <= SCALARS else Lineup(tuple(map(capture, values.items)))
+class _Members:
+    """Compares a sequence's items, or a mapping's values, with their old shadows. Results go by new position."""
 
+    def __init__(self, old_shadows: Lineup, values: Lineup) -> None:
+        self._old, self._new = old_shadows, values
+        self._shadows: dict[int, Any] = {}  # only those that are not the values themselves
+        self.replaced: dict[int, Any] = {}
+        self.patched: dict[int, Patch] = {}
 
-def _overlay(values: Lineup, shadows: dict[int, Any]) -> Lineup:
-    """The shadows of some values, given those that are not the values themselves."""
-    if not shadows:
+    def compare_runs(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            for i, j, length in self._old.unlike_blocks(self._new, run):
+                self._compare(range(j, j + length), self._old.items[i : i + length], self._new.items[j : j + length])
+
+    def compare_strays(self, origins: dict[int, int]) -> None:
+        self._compare(list(origins), pick(self._old.items, origins.values()), pick(self._new.items, origins))
+
+    def add(self, positions: Sequence[int]) -> list[Any]:
+        """Remember the values that are new here, and return them."""
+        values = pick(self._new.items, positions)
+        if not are_scalars(values):
+            for position, value in zip(positions, values, strict=True):
+                self._remember(position, capture(value))
         return values
-    items = list(values.items)
-    for position, shadow in shadows.items():
-        items[position] = shadow
-    return Lineup(items)
+
+    def shadows(self) -> Lineup:
+        if not self._shadows:
+            return self._new
+        items = list(self._new.items)
+        for position, shadow in self._shadows.items():
+            items[position] = shadow
+        return Lineup(items)
+
+    def _compare(self, positions: Sequence[int], shadows: Sequence[Any], values: Sequence[Any]) -> None:
+        if are_scalars(shadows) and are_scalars(values):
+            self.replaced |= {positions[offset]: values[offset] for offset in differing(shadows, values)}
+        elif all_unchanged(shadows, values):
+            self._shadows.update(zip(positions, shadows, strict=True))
+        else:
+            for offset in not_identical(shadows, values):
+                patch, shadow = compare(shadows[offset], values[offset])
+                self._remember(positions[offset], shadow)
+                if patch and patch[0] == "new":
+                    self.replaced[positions[offset]] = values[offset]
+                elif patch:
+                    self.patched[positions[offset]] = patch
+
+    def _remember(self, position: int, shadow: Any) -> None:
+        if shadow is not self._new.items[position]:
+            self._shadows[position] = shadow
 
 
-def _compare_pairs(
-    old: Lineup, new: Lineup, pairs: list[Run], shadows: dict[int, Any]
-) -> tuple[dict[int, Any], dict[int, Patch]]:
-    """The values to replace and the patches to apply, by new position. Adds the new shadows to `shadows`."""
-    replaced, patched = {}, {}
-    for i, j, length in chain.from_iterable(old.unlike_blocks(new, pair) for pair in pairs):
-        before, after = old.items[i : i + length], new.items[j : j + length]
-        offsets = list(compress(range(length), map(is_not, before, after)))
-        if len(offsets) >= MANY and same_scalars(before, after):
-            continue
-        if len(offsets) >= MANY and all_unchanged(before, after):
-            shadows.update(enumerate(before, j))
-            continue
-        for offset in offsets:
-            patch, shadow = compare(before[offset], value := after[offset])
-            if shadow is not value:
-                shadows[j + offset] = shadow
-            if patch and patch[0] == "new":
-                replaced[j + offset] = value
-            elif patch:
-                patched[j + offset] = patch
-    return replaced, patched
+def _capture_all(values: Lineup) -> Lineup:
+    return values if are_scalars(values.items) else Lineup(tuple(map(capture, values.items)))
 
 
 def _attributes(mapping: Any) -> bytes | None:

@@ -12,17 +12,24 @@ from airflow_pipeplugin.state.kinds.registry import Memory, register
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
+def _describe(dtype: np.dtype[Any]) -> Any:
+    if dtype.isbuiltin == 2:
+        raise UnstorableError(f"an array of the third-party dtype {dtype}")
+    try:
+        return dtype_to_descr(dtype)
+    except ValueError:
+        raise UnstorableError("an array with fields out of order (see numpy.lib.recfunctions.repack_fields)") from None
+
+
 def _reduce_array(array: NDArray[Any]) -> Memory | list[Any]:
     if array.dtype.kind == "T":  # strings of any length
         return [array.dtype.__reduce__()[1], array.shape, array.ravel().tolist()]
     if array.dtype.hasobject:
-        return [dtype_to_descr(array.dtype), array.shape, array.ravel().tolist()]
-    if array.dtype.isbuiltin == 2:
-        raise UnstorableError(f"an array of the third-party dtype {array.dtype}")
+        return [_describe(array.dtype), array.shape, array.ravel().tolist()]
     order: Literal["C", "F"] = "F" if array.flags.fnc else "C"  # sums can round differently in another order
     flat = array.ravel(order)
     data = flat.view(np.uint8).data if flat.nbytes else memoryview(b"")
-    return Memory([dtype_to_descr(array.dtype), list(array.shape), order], data)
+    return Memory([_describe(array.dtype), list(array.shape), order], data)
 
 
 def _rebuild_array(reduced: Memory | list[Any]) -> NDArray[Any]:

@@ -8,8 +8,16 @@ from airflow_pipeplugin.state.errors import FormatError
 
 T = TypeVar("T")
 
-# A library's kinds load when one of its values or tags is first met, so that no task imports what it does not use.
-MODULES = {"numpy": "arrays", "pendulum": "pendulum_times", "pyarrow": "tables", "torch": "tensors"}
+# Kinds load when one of their values or tags is first met, so that no task imports what it does not use.
+# The key is the first word of the tag, or of the type's module.
+MODULES = {
+    "numpy": "state.kinds.arrays",
+    "pendulum": "state.kinds.pendulum_times",
+    "pyarrow": "state.kinds.tables",
+    "torch": "state.kinds.tensors",
+    "Dataset": "data.dataset",
+    "History": "runtime.blobs",
+}
 
 
 class Memory(NamedTuple):
@@ -36,15 +44,15 @@ def register(
     reduce: Callable[[T], Any],
     rebuild: Callable[[Any], T],
     *,
-    tag: str | None = None,
+    tag: str,
     immutable: bool = False,
     flat: bool = False,
 ) -> None:
     """Store `cls` as the storable value that `reduce` gives, from which `rebuild` makes it again.
 
-    The default tag is `module:class`. Within this package, meeting such a tag imports the module.
+    The tag is part of the stored format, so it never changes.
     """
-    kind = Kind(tag or f"{cls.__module__}:{cls.__qualname__}", reduce, rebuild, immutable, flat)
+    kind = Kind(tag, reduce, rebuild, immutable, flat)
     _by_type[cls] = _by_tag[kind.tag] = kind
 
 
@@ -57,12 +65,11 @@ def kind_of(cls: type) -> Kind | None:
 def kind_named(tag: str) -> Kind:
     if tag not in _by_tag:
         _load(tag)
-    if tag not in _by_tag and tag.startswith("airflow_pipeplugin."):
-        import_module(tag.partition(":")[0])
     if tag not in _by_tag:
         raise FormatError(f"The stored value holds a {tag}, unknown to this release. Upgrade airflow-pipeplugin.")
     return _by_tag[tag]
 
 
 def _load(dotted_name: str) -> None:
-    import_module(f"{__package__}.{MODULES.get(dotted_name.partition('.')[0], 'standard')}")
+    module = MODULES.get(dotted_name.partition(".")[0], "state.kinds.standard")
+    import_module(f"airflow_pipeplugin.{module}")

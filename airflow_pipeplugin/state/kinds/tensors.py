@@ -18,7 +18,7 @@ def _bytes_of(dense: torch.Tensor) -> memoryview:
 
 def _reduce(tensor: torch.Tensor) -> Memory | list[Any]:
     if tensor.layout == torch.sparse_coo:  # such as the gradient of an embedding
-        return [tensor._indices(), tensor._values(), list(tensor.shape), tensor.is_coalesced()]
+        return [tensor._indices(), tensor._values(), list(tensor.shape), tensor.is_coalesced(), tensor.requires_grad]
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
         raise UnstorableError("a tensor that is quantized, nested, compressed or without data")
     # Kernels can round differently in another memory format, so the order of the strides is kept.
@@ -32,8 +32,9 @@ def _reduce(tensor: torch.Tensor) -> Memory | list[Any]:
 
 def _rebuild(reduced: Memory | list[Any]) -> torch.Tensor:
     if not isinstance(reduced, Memory):
-        indices, values, shape, coalesced = reduced
-        return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=coalesced, check_invariants=True)
+        indices, values, shape, coalesced, requires_grad = reduced
+        sparse = torch.sparse_coo_tensor(indices, values, shape, is_coalesced=coalesced, check_invariants=True)
+        return sparse.requires_grad_(requires_grad)
     dtype, shape, order, device, requires_grad = reduced.layout
     tensor = torch.empty_permuted(shape, order, dtype=getattr(torch, dtype), device="cpu")
     _bytes_of(tensor.permute(order))[:] = reduced.data

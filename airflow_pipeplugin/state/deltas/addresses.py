@@ -1,0 +1,33 @@
+"""The `id` of each item of a tuple, side by side as bytes, so that memcmp can compare identities.
+
+Python has no bulk call for this, and asking item by item is slower than pickling the items. CPython's tuples hold
+just these bytes, so we copy them where a trial shows that to be right. Any other interpreter gets the plain way.
+"""
+
+import ctypes
+import struct
+import sys
+from typing import Any
+
+WORD = struct.calcsize("P")
+
+
+def by_asking(items: tuple[Any, ...]) -> bytes:
+    return struct.pack(f"{len(items)}P", *map(id, items))
+
+
+def by_copying(items: tuple[Any, ...]) -> bytes:
+    """Reads only within a live, immutable object, and the result is only compared, never followed.
+
+    CPython documents that `id` is an object's address, and that its size is `__basicsize__` plus `__itemsize__` for
+    each item.
+    """
+    return ctypes.string_at(id(items) + tuple.__basicsize__, tuple.__itemsize__ * len(items))
+
+
+def _copying_works() -> bool:
+    trial = (None, 1, "a", 0.5, object())
+    return sys.implementation.name == "cpython" and by_copying(trial) == by_asking(trial)
+
+
+addresses_of = by_copying if _copying_works() else by_asking

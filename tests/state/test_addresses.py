@@ -1,0 +1,14 @@
+import pytest
+
+from airflow_pipeplugin.state.deltas import addresses
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 20, 21, 100_000])
+def test_the_quick_way_gives_what_id_gives(length):
+    items = tuple(str(number) for number in range(length))
+    hash(items)  # from Python 3.14 a tuple keeps its hash beside its items
+    assert addresses.by_copying(items) == addresses.by_asking(items)
+
+
+def test_this_python_takes_the_quick_way():
+    assert addresses.addresses_of is addresses.by_copying
