@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.data.block import Block, Rejected
@@ -11,7 +12,7 @@ from airflow_pipeplugin.data.engine.assembly import Assembly, State
 from airflow_pipeplugin.data.engine.barrier import spilling
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
-from airflow_pipeplugin.data.engine.masks import Deciding, Masked
+from airflow_pipeplugin.data.engine.masks import Deciding, Masked, without_places
 from airflow_pipeplugin.data.engine.shards import PhaseStream, numbered
 from airflow_pipeplugin.data.engine.streams import Collecting, publish, writing
 from airflow_pipeplugin.data.engine.windows import share
@@ -34,12 +35,13 @@ class Sharding:
         self._dedups = [step for step in self._assembly.steps if isinstance(step.stage, Dedup)]
 
     def freeze(self) -> PhaseStream:
-        self._units()
+        _ = self._units  # lists the input
         return _AtOnce(self._assembly.state)
 
     def hash(self, turn: int, shard: int, state: State | None) -> PhaseStream:
         """Run the stages up to a dedup, and stage the records beside their hashes, so that no function runs twice."""
-        return _Shard(self._flow(turn, shard, spilling(self._setting), state), state)
+        finish = without_places(spilling(self._setting)) if self._units.slow_places else spilling(self._setting)
+        return _Shard(self._flow(turn, shard, finish, state), state)
 
     def decide(self, turn: int, state: State | None) -> PhaseStream:
         seen = self._seen(turn, state["seen"] if state else None)
@@ -82,10 +84,12 @@ class Sharding:
 
     def _inlet(self, turn: int, shard: int, state: State | None) -> Inlet:
         if turn:
-            return Masked(self._earlier[numbered("decide", turn - 1)][0]["masks"][shard], self._setting, state)
-        units = self._units()
-        return Cursor(units, state, share(len(units), shard, self._shards))
+            mask = self._earlier[numbered("decide", turn - 1)][0]["masks"][shard]
+            earlier = self._inlet(turn - 1, shard, None) if self._units.slow_places else None
+            return Masked(mask, self._setting, state, earlier)
+        return Cursor(self._units, state, share(len(self._units), shard, self._shards))
 
+    @cached_property
     def _units(self) -> Chunks:
         # Each read checks its own file, so no shard needs to look at all of them.
         units = self._assembly.units(self._assembly.segment(self._writing), self._writing, verify=False)

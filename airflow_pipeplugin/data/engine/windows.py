@@ -47,6 +47,7 @@ class Windows(Chunks):
     def __init__(self, chunks: Chunks, *, width: int, slices: int, seed: int | None = None) -> None:
         self._chunks, self._width, self._slices, self._seed = chunks, width, slices, seed
         self._windows = -(-len(chunks) // width)
+        self.slow_places = chunks.slow_places
         self._order: Sequence[int] = range(len(chunks))
         if seed is not None:
             self._order = array("q", self._order)

@@ -27,6 +27,7 @@ class Chunks(ABC):
     """
 
     seekable = True  # each piece is exactly one chunk
+    slow_places = False  # finding a record's place may cost far more than reading its chunk again
 
     @abstractmethod
     def __len__(self) -> int: ...

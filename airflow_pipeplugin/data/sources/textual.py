@@ -148,6 +148,7 @@ class TextualChunks(FileChunks):
         self.parse = source.parse_table if arrow else source.parse
         self.seekable = all(file.layout != STREAMED for file in files)
         self.ranges = {f.path: RangeReader(f, source.max_record_bytes) for f in files if f.layout == BLIND}
+        self.slow_places = self.seekable and bool(self.ranges)
         super().__init__(source, files, size)
 
     def read_whole(self, file: File) -> list[Block]:
