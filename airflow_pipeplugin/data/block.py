@@ -37,8 +37,17 @@ class Rejected:
         return f"{Place(self.file, self.line)}: {self.cause}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Unfetched(Rejected):
+    """A record that the user's own code failed to give. Unless it is skipped, the caller gets that very error."""
+
+    error: Exception
+
+
 class RecordError(ValueError):
     """Input that cannot be read. The message names the file, the line and the cause."""
+
+    has_place = True
 
 
 @dataclass

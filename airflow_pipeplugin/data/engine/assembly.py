@@ -49,6 +49,8 @@ class Assembly:
         self.limit: Limit = Limit(pipe.error_limit, skipping)
         self.steps = [Step(number, stage) for number, stage in enumerate(pipe.stages)]
         self._frozen: State = outer._frozen if outer else dict(state["frozen"] if state else {})
+        # Only a task that ends in a sink is sure to find its staged files again.
+        self._lasting = setting if self._root.pipe.sink else replace(setting, parts=None)
         self._inputs: dict[int, Assembly] = {}
         self._seen: dict[str, Seen] = {}
         self._chunks: Chunks | None = None
@@ -63,7 +65,7 @@ class Assembly:
         """The flow that ends the pipe, or that ends the given first steps of it."""
         segment = self.segment(finish, steps)
         inlet = self._inlet(segment, finish, state["inlet"] if state else None)
-        setting = self.setting
+        setting = self._lasting
         if finish is SENDING and not segment.calls_functions:
             setting = replace(setting, workers=0)  # its records go to this process anyway
         limit = replace(self.limit, whole=steps is None)
@@ -95,8 +97,7 @@ class Assembly:
 
     def decider(self, step: Step, state: Any) -> Decider:
         assert isinstance(step.stage, Scan)
-        # Only a task that ends in a sink is sure to find its staged files again.
-        decider = step.stage.decider(state, self.setting if self._root.pipe.sink else replace(self.setting, parts=None))
+        decider = step.stage.decider(state, self._lasting)
         if isinstance(step.stage, Dedup) and step.stage.across_runs and self._memory:
             earlier = sum(isinstance(stage, Dedup) and stage.across_runs for stage in self.pipe.stages[: step.number])
             label = f"{self._label}keys{earlier}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.engine.limit import Limit
+from airflow_pipeplugin.data.engine.slices import Shelf
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
 from airflow_pipeplugin.data.stages.base import Decider, Scan, map_leaves
 from airflow_pipeplugin.data.stream import Setting
@@ -75,9 +77,17 @@ class Flow:
         limit: Limit,
         make_decider: Callable[[Step, Any], Decider],
     ) -> None:
-        state = state or {"scans": {}, "read": 0, "rejected": 0, "done": False}
+        self._resumed = state is not None
+        state = state or {
+            "token": setting.parts and os.urandom(8).hex(),
+            "scans": {},
+            "read": 0,
+            "rejected": 0,
+            "done": False,
+        }
         self.inlet, self.finish = inlet, finish
         self._steps, self._setting, self._limit = steps, setting, limit
+        self._token: str = state.get("token", "")  # tells the slices of this pass from those before a start-over
         self.read: int = state["read"]
         self.rejected: int = state["rejected"]
         self.done: bool = state["done"]
@@ -109,6 +119,7 @@ class Flow:
             "read": self.read,
             "rejected": self.rejected,
             "done": self.done,
+            "token": self._token,
         }
 
     def fraction(self, within: float = 0) -> float | None:
@@ -150,8 +161,16 @@ class Flow:
             Step(number, replace(stage, args=map_leaves(self._setting.resolve, stage.args)))
             for number, stage in self._steps
         ]
-        inlet = self.inlet
-        return Work(inlet.reader(), steps, self.finish, self._setting.seed, self._limit.skipping, inlet.bad_is_skipped)
+        inlet, seed, skipping = self.inlet, self._setting.seed, self._limit.skipping
+        return Work(inlet.reader(), steps, self.finish, seed, skipping, inlet.bad_is_skipped, self._shelf())
+
+    def _shelf(self) -> Shelf | None:
+        parts, allow_pickle = self._setting.parts, self._setting.allow_pickle
+        if parts is None:
+            return None
+        if self._resumed:
+            return Shelf.of_earlier_attempts(parts, self._token, allow_pickle)
+        return Shelf(parts, self._token, allow_pickle, {})
 
     def _decide(self, item: Item, turn: int, summary: Any) -> Any:
         answer, change = self.deciders[turn].decide(summary)

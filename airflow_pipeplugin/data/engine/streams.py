@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import partial
-from math import inf, prod
-from time import monotonic
+from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
 from airflow_pipeplugin.data.block import Block, Place, Rejected
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
     from airflow_pipeplugin.data.pipe import Pipe
 
 log = logging.getLogger(__name__)
-
-SLOW_CHUNK_SECONDS = 60.0
 
 Part = tuple[Position | None, Any]  # the chunk, and what was staged for it
 
@@ -111,7 +108,6 @@ class Collecting:
         self.parts: list[Part] = list(state["parts"]) if state else []
         self.rejected: list[tuple[Any, ...]] = list(state["rejected"]) if state else []
         self._records: int = state["records"] if state else 0
-        self._patience = SLOW_CHUNK_SECONDS
 
     def __iter__(self) -> Self:
         return self
@@ -121,11 +117,7 @@ class Collecting:
             raise StopIteration
         if self.flow.inlet.prepare():
             return
-        started = monotonic()
         output = next(self.flow.outputs)
-        if monotonic() - started > self._patience:
-            self._patience = inf
-            log.warning("A chunk takes over a minute, and a retry redoes it whole. Lower chunk_bytes= on the source")
         self.flow.commit(output)
         self._records += output.result.records
         self.rejected.extend(astuple(rejected)[:4] for rejected in output.result.rejected)

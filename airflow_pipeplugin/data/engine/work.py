@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from airflow_pipeplugin.data.block import Block, Place, Rejected
+from airflow_pipeplugin.data.engine.slices import Shelf, Slicer
 from airflow_pipeplugin.data.stages.base import Function, Scan, Stage
 from airflow_pipeplugin.data.stages.batch import Batch
+from airflow_pipeplugin.data.stages.functions import Calling
 from airflow_pipeplugin.data.stages.rows import Rows, place_in
 from airflow_pipeplugin.workers.protocol import Ask
 from airflow_pipeplugin.workers.seeds import derive, seed_globals
@@ -70,9 +72,16 @@ class Work:
     seed: int
     skipping: bool
     bad_is_skipped: bool
+    shelf: Shelf | None
 
     def __call__(self) -> Callable[[Item], Generator[Any, Any, None]]:
-        return partial(self._run, [self._build(step) for step in self.steps])
+        functions = [self._build(step) for step in self.steps]
+        slicers = {
+            number: Slicer(stage, fn, self.shelf)
+            for (number, stage), fn in zip(self.steps, functions, strict=True)
+            if self.shelf and isinstance(stage, Calling)
+        }
+        return partial(self._run, functions, slicers)
 
     def _build(self, step: Step) -> Function:
         fn = step.stage.function()
@@ -82,7 +91,7 @@ class Work:
         built: Function = fn(**step.stage.args)
         return built
 
-    def _run(self, functions: list[Function], item: Item) -> Generator[Any, Any, None]:
+    def _run(self, functions: list[Function], slicers: dict[int, Slicer], item: Item) -> Generator[Any, Any, None]:
         rows = self._read(item)
         unparsed = {id(fault.outcome) for fault in rows.faults}
         unbatched = None
@@ -95,6 +104,8 @@ class Work:
                 unbatched = len(rows)
             if isinstance(stage, Scan):
                 rows = yield from _asking(turn, stage.scan(rows, fn))
+            elif len(rows) and number in slicers and item.position:
+                rows = slicers[number].apply(rows, "-".join(map(str, (*item.position, number))))
             elif len(rows):
                 rows = stage.apply(rows, fn)
         if self.finish.needs_dicts and isinstance(rows.data, list) and set(map(type, rows.data)) != {dict}:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING
 
 from airflow_pipeplugin.data.stages.base import Function, Stage, require_callable
+from airflow_pipeplugin.data.stages.columns import Data, pick
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.stages.rows import Rows
+
+Made = tuple[Data, Sequence[int]]  # new records, and for each the index of the one that it came from
+
+_RETURNED_NONE = "the function returned None; return the record, or drop records with filter"
 
 
 @dataclass(frozen=True)
@@ -22,44 +28,53 @@ class Calling(Stage):
     def function(self) -> Function:
         return self.fn
 
+    def apply(self, rows: Rows, fn: Function) -> Rows:
+        return rows.derive(*self.call(rows, fn))
+
+    def call(self, rows: Rows, fn: Function) -> Made:
+        """Failures are noted in `rows`."""
+        raise NotImplementedError
+
+    def grain(self, records: int) -> int:
+        """A chunk of this many records may be cut at multiples of the grain, with no change to any call."""
+        return 1
+
 
 @dataclass(frozen=True)
 class Map(Calling):
     name = "map"
 
-    def apply(self, rows: Rows, fn: Function) -> Rows:
+    def call(self, rows: Rows, fn: Function) -> Made:
         results, picks = rows.call(fn)
         if type(None) not in set(map(type, results)):
-            return rows.derive(results, picks)
-        rows = rows.derive(results, picks)
-        return rows.derive(*rows.call(_not_none))
+            return results, picks
+        kept = []
+        for number, result in enumerate(results):
+            if result is not None:
+                kept.append(number)
+            elif not rows.fail(picks[number], TypeError(_RETURNED_NONE)):
+                break
+        return pick(results, kept), [picks[number] for number in kept]
 
 
 @dataclass(frozen=True)
 class Filter(Calling):
     name = "filter"
 
-    def apply(self, rows: Rows, fn: Function) -> Rows:
+    def call(self, rows: Rows, fn: Function) -> Made:
         verdicts, picks = rows.call(fn, truth=True)
-        return rows.select(list(compress(picks, verdicts)))
+        kept = list(compress(picks, verdicts))
+        return pick(rows.data, kept), kept
 
 
 @dataclass(frozen=True)
 class FlatMap(Calling):
     name = "flat_map"
 
-    def apply(self, rows: Rows, fn: Function) -> Rows:
+    def call(self, rows: Rows, fn: Function) -> Made:
         groups, picks = rows.call(lambda record: _as_list(fn(record)))
-        return rows.derive(
-            [record for group in groups for record in group],
-            [pick for pick, group in zip(picks, groups, strict=True) for _ in group],
-        )
-
-
-def _not_none(result: object) -> object:
-    if result is None:
-        raise TypeError("the function returned None; return the record, or drop records with filter")
-    return result
+        records = [record for group in groups for record in group]
+        return records, [index for index, group in zip(picks, groups, strict=True) for _ in group]
 
 
 def _as_list(result: object) -> list[object]:

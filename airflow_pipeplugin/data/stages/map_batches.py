@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.data.stages.base import Function, require_count
 from airflow_pipeplugin.data.stages.columns import Data, concat, to_columns
-from airflow_pipeplugin.data.stages.functions import Calling
+from airflow_pipeplugin.data.stages.functions import Calling, Made
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.stages.rows import Rows
@@ -27,13 +27,16 @@ class MapBatches(Calling):
         if self.format not in ("dict", "arrow"):
             raise ValueError(f"map_batches: format is 'dict' or 'arrow', not {self.format!r}")
 
-    def apply(self, rows: Rows, fn: Function) -> Rows:
+    def grain(self, records: int) -> int:
+        return self.size or records
+
+    def call(self, rows: Rows, fn: Function) -> Made:
         results: list[Data] = []
         picks: list[int] = []
-        for span in _spans(range(len(rows)), self.size or len(rows) or 1):
+        for span in _spans(range(len(rows)), self.grain(len(rows))):
             if not self._call(rows, fn, span, results, picks):
                 break
-        return rows.derive(concat(results), picks)
+        return concat(results), picks
 
     def _call(self, rows: Rows, fn: Function, span: range, results: list[Data], picks: list[int]) -> bool:
         """Add one call's records to `results`. Returns whether to go on."""

@@ -11,8 +11,9 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Place, RecordError, Rejected
+from airflow_pipeplugin.data.block import Block, Place, RecordError, Rejected, Unfetched
 from airflow_pipeplugin.data.stages.columns import Data, pick, to_records
+from airflow_pipeplugin.workers.errors import located
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,8 +47,7 @@ class Rows:
     def of(cls, block: Block, *, skipping: bool, bad_is_skipped: bool) -> Rows:
         origins = block.origins
         faults = [
-            Fault(bisect_left(origins, bad.origin), bad if skipping or bad_is_skipped else _unparsed(bad))
-            for bad in block.bad
+            Fault(bisect_left(origins, bad.origin), _outcome(bad, skipping or bad_is_skipped)) for bad in block.bad
         ]
         rows = cls(block.data, partial(place_in, Block([], origins, block.locate)), faults, skipping, len(block))
         return rows if rows.error is None else rows.select(range(faults[0].at))
@@ -67,6 +67,11 @@ class Rows:
         """Origins are indexes in the chunk as it was read, but those of bad records are indexes in this block."""
         bad = [replace(outcome, origin=at) for at, outcome in self.faults if isinstance(outcome, Rejected)]
         return Block(self.data, self._as_read(range(len(self))), self.locate, bad)
+
+    def part(self, span: range) -> Rows:
+        """Some of the records, with no failures yet."""
+        data = self.data[span.start : span.stop]
+        return Rows(data, lambda index: self.place(span[index]), [], self.skipping, len(span), stage=self.stage)
 
     def table(self, span: range) -> pa.Table:
         return Block(self.data[span.start : span.stop], span, self.place).table()
@@ -94,14 +99,14 @@ class Rows:
         return results, [index for index in tried if index not in failed] if failed else tried
 
     def may_skip(self, error: Exception) -> bool:
-        return self.skipping and not _is_outside_trouble(error)
+        return self.skipping and not is_outside_trouble(error)
 
     def fail(self, index: int, error: Exception, count: int = 1) -> bool:
         """Note that `count` records from `index` on have failed. Returns whether to go on."""
         place = self.place(index)
         if not self.may_skip(error):
             where = f"on {place}" if count == 1 else f"on the batch from {place} to {self.place(index + count - 1)}"
-            self.faults.append(Fault(index, _located(error, f"in {self.stage} {where}")))
+            self.faults.append(Fault(index, located(error, f"in {self.stage} {where}")))
             return False
         (record,) = to_records(self.data[index : index + 1])
         cause = f"{type(error).__name__}: {error} (in {self.stage})"
@@ -139,34 +144,24 @@ def place_in(block: Block, index: int) -> Place:
     return block.place(index) if index >= 0 else Place("the end of the input", 0)
 
 
-def _unparsed(bad: Rejected) -> RecordError:
+def _outcome(bad: Rejected, skipping: bool) -> Rejected | Exception:
+    if isinstance(bad, Unfetched):
+        return Rejected(bad.file, bad.line, bad.cause, bad.record) if skipping else bad.error
+    if skipping:
+        return bad
     error = RecordError(str(bad))
     error.add_note("Mend the record, or set such records aside with skip_errors().")
     return error
 
 
-def _is_outside_trouble(error: BaseException | None) -> bool:
+def is_outside_trouble(error: BaseException | None) -> bool:
     if error is None:
         return False
     return (
         isinstance(error, OSError | MemoryError)
         or any(_OUTSIDE_TROUBLE.search(kind.__name__) for kind in type(error).__mro__)
-        or _is_outside_trouble(error.__cause__)
+        or is_outside_trouble(error.__cause__)
     )
-
-
-def _located(error: Exception, where: str) -> Exception:
-    """The error with the place in its message or, if its class words the message itself, in a note."""
-    if isinstance(error, StopIteration):
-        cause, error = error, RuntimeError("the function raised StopIteration")
-        error.__cause__ = cause
-    args = error.args
-    if len(args) <= 1:
-        error.args = (f"{error} ({where})".lstrip(),)
-    if where not in str(error):
-        error.args = args
-        error.add_note(f"Raised {where}")
-    return error
 
 
 def _as_text(record: Any) -> str:
