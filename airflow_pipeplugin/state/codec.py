@@ -119,17 +119,17 @@ class _Encoder:
 
     def registered(self, value: Any) -> list[Any]:
         cls = type(value)
-        what = f"of type {cls.__module__}.{cls.__qualname__}".replace("builtins.", "")
+        what, advice = f"of type {cls.__module__}.{cls.__qualname__}".replace("builtins.", ""), None
         if kind := kind_of(cls):
             try:
                 return [kind.tag, self.tree(kind.reduce(value))]
             except UnstorableError as error:
-                what = str(error)
+                what, advice = str(error), PLAIN_VALUES
             except _Refusal as refusal:
                 refusal.path = f" (inside the {cls.__name__})"  # users know nothing of its reduced form
                 raise
         if not self.allow_pickle:
-            raise _Refusal(what, advice_for(value))
+            raise _Refusal(what, advice or advice_for(value))
         try:
             return ["pickle", self.scalar(pickle.dumps(value, protocol=5))]
         except (pickle.PicklingError, TypeError, AttributeError) as error:

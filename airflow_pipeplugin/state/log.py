@@ -31,10 +31,6 @@ class Log:
         stems = (name.removesuffix(".json") for name in self.storage.list() if name.endswith(".json"))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
-    def last(self) -> tuple[int, Record] | None:
-        numbers = self.numbers()
-        return (numbers[-1], self.read(numbers[-1])) if numbers else None
-
     def read(self, number: int) -> Record:
         """Raises `FileNotFoundError`, `DamagedError`, or `FormatError` for a record from a newer release."""
         url = join(self.storage.url, _name(number))

@@ -7,6 +7,7 @@ import copy
 import errno
 import io
 import os
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -62,6 +63,7 @@ class RemoteStorage(Storage):
                 f"The URL {scheme}://***@{rest.rpartition('@')[2]} holds a password, which would reach logs and the "
                 f"workspace. Put it in an Airflow connection and write {scheme}://conn_id@bucket/prefix."
             )
+        rest = re.sub(r"^([^/]+)//+", r"\1/", rest)  # s3fs would write under "bucket//x" and list "bucket/x"
         filesystem = connections.provider().filesystem(scheme, conn_id) if conn_id else fsspec.filesystem(scheme)
         root = filesystem._strip_protocol(f"{scheme}://{rest.removeprefix(conn_id + '@')}")
         return cls(f"{scheme}://{rest.rstrip('/')}", _Client(filesystem), root)

@@ -230,6 +230,10 @@ class TestOnS3:
         s3.faults.clear()
         assert Journal(s3.url).restore() == [1]
 
+    def test_a_doubled_slash_after_the_bucket_loses_nothing(self, s3):
+        Journal(f"{s3.url}//progress").commit(1)
+        assert Journal.read(f"{s3.url}//progress") == Journal.read(f"{s3.url}/progress") == 1
+
     def test_a_commit_takes_two_requests(self, s3):
         journal = Journal(s3.url)
         s3.requests.clear()

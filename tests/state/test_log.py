@@ -10,9 +10,9 @@ from airflow_pipeplugin.state.storage import Storage
 
 def test_a_number_is_won_once_even_with_an_equal_record(folder_url):
     log = Log(Storage.at(folder_url))
-    assert (log.last(), log.has(1)) == (None, False)
+    assert (log.numbers(), log.has(1)) == ([], False)
     assert [log.append(1, {"a": 1}), log.append(1, {"a": 1}), log.append(2, {"b": "é"})] == [True, False, True]
-    assert (log.numbers(), log.read(1), log.last(), log.has(2)) == ([1, 2], {"a": 1}, (2, {"b": "é"}), True)
+    assert (log.numbers(), log.read(1), log.read(2), log.has(2)) == ([1, 2], {"a": 1}, {"b": "é"}, True)
 
 
 def test_a_lost_reply_does_not_lose_the_number(s3):
@@ -44,4 +44,4 @@ def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):
         future.setattr(log_module, "FORMAT", 2)
         log.append(1, {})
     with pytest.raises(FormatError, match="format version 2"):
-        log.last()
+        log.read(1)
