@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 class InputChangedError(Exception):
     """The input differs from the one that the saved progress was made on, so the task must start over."""
 
+    has_place = True
+
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
@@ -21,6 +23,7 @@ class Setting:
 
     seed: int = 0  # differs for each task, feed and pass
     workers: int | None = None  # None leaves the choice to the pipe or loader; 0 works in this process
+    first_workers: Callable[[int], int] = int  # given this pass's workers, those of the feed's first pass in the run
     blobs: Mapping[str, Any] = field(default_factory=dict)
     render: Callable[[str], str] = str  # fills in a path's template
     allow_pickle: bool = False

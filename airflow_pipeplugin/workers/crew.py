@@ -9,7 +9,7 @@ from time import monotonic
 from typing import cast
 
 from airflow_pipeplugin.workers import protocol
-from airflow_pipeplugin.workers.errors import WorkerDiedError, WorkerTimeoutError, raised
+from airflow_pipeplugin.workers.errors import WorkerDiedError, WorkerTimeoutError, located, raised
 from airflow_pipeplugin.workers.process import ProcessWorker
 from airflow_pipeplugin.workers.protocol import CONTROL, Message
 from airflow_pipeplugin.workers.server import Role
@@ -117,7 +117,7 @@ class Crew:
                 # Values that nobody wants any more are unpacked too: that is what frees their slots.
                 (ticket or Ticket(message.conversation, None, worker)).add(message)
             case protocol.Error() if message.conversation == CONTROL:
-                raise raised(message.failure, f"worker {worker.id}, as it started")
+                raise located(raised(message.failure, f"worker {worker.id}"), "as a worker started")
             case protocol.Done() if message.conversation == CONTROL:
                 self._failed_starts[worker.id] = 0
             case protocol.Size():

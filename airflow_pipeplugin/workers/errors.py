@@ -5,7 +5,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+Error = TypeVar("Error", bound=BaseException)
 
 
 class WorkerDiedError(RuntimeError):
@@ -80,12 +82,58 @@ class Failure:
 def raised(failure: Failure | BaseException, worker: str) -> BaseException:
     """The exception that the caller gets for an error reply."""
     error = failure.rebuild() if isinstance(failure, Failure) else failure
-    if isinstance(error, StopIteration):  # raised as it is, it would end the caller's loop
-        cause, error = error, RuntimeError("User code raised StopIteration")
-        error.__cause__ = cause
     if isinstance(failure, Failure):
         error.add_note(f"In {worker}:\n{failure.trace}")
     return error
+
+
+def located(error: Error, place: str) -> Error | RuntimeError:
+    """The error with the place in its message. If it has a closer one there, or allows no change, in a note."""
+    if isinstance(error, StopIteration):  # raised as it is, it would end the caller's loop
+        stopped = RuntimeError("User code raised StopIteration")
+        stopped.__cause__ = error
+        return located(stopped, place)
+    if getattr(error, "has_place", False) or not _extend_message(error, place):
+        error.add_note(f"Raised {place}")
+    vars(error)["has_place"] = True
+    return error
+
+
+class _Placed(str):
+    """Shows a place after its text, and still equals that text, for code that looks at an error's fields."""
+
+    place = ""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} ({self.place})"
+
+    def __repr__(self) -> str:  # a KeyError shows the repr of its key
+        return f"{super().__repr__()} ({self.place})"
+
+
+def _extend_message(error: BaseException, place: str) -> bool:
+    """Try each field from which classes word their message."""
+    for name in ("args", "strerror", "reason", "msg", "message"):
+        before = getattr(error, name, None)
+        with suppress(AttributeError):  # it is read-only
+            if isinstance(before, str | tuple):
+                setattr(error, name, _with_place(before, place))
+                if place in _text(error):
+                    return True
+                setattr(error, name, before)
+    return False
+
+
+def _with_place(field: str | tuple[Any, ...], place: str) -> str | tuple[Any, ...]:
+    match field:
+        case str():
+            text = _Placed(field)
+            text.place = place
+            return text
+        case (str() as only,):
+            return (_with_place(only, place),)
+        case _:
+            return (*field, place)
 
 
 def _subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_pipeplugin.workers.slots import IncomingSlots, OutgoingSlots, Span
 
+NUMERIC_KINDS = "biufc"  # of numpy's dtypes
 LARGE = 1 << 17  # below this a copy is cheaper than a slot
 
 # A pickle, or with large buffers: the pickle and their spans.
@@ -88,7 +89,7 @@ def _layout(array: Any) -> tuple[tuple[int, ...], str, Any]:
 
 def _reduce_array(array: Any) -> Any:
     dtype = array.dtype
-    return (type(array), _layout(array)) if dtype.kind in "biufc" and dtype.isnative else array.__reduce_ex__(5)
+    return (type(array), _layout(array)) if dtype.kind in NUMERIC_KINDS and dtype.isnative else array.__reduce_ex__(5)
 
 
 def _reduce_tensor(tensor: Any) -> Any:

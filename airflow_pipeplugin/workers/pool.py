@@ -64,8 +64,8 @@ class Pool:
 
     @property
     def stride(self) -> int:
-        """How many values, of the size and cost seen so far, make a message worth sending."""
-        return self._crew.pace.stride
+        """How many values, of the size and cost seen so far, make a message worth sending. With no workers, one."""
+        return self._crew.pace.stride if self.workers else 1
 
     def start_epoch(self, seed: int) -> None:
         """Drop all streams, and seed the same workers anew."""
@@ -113,6 +113,8 @@ class Pool:
                     crew.wait()
                 if head.messages:
                     item, values = head.item, head.take()
+                    while values and not self.workers:  # no worker is waiting, so look at no item ahead
+                        yield item, values.popleft()
             crew.settle()
         finally:
             for ticket in window:
@@ -132,10 +134,10 @@ class Pool:
         ticket.drive(0, 0)
         return ticket
 
-    def read_ahead(self, ticket: Ticket, *, gather: bool) -> None:
-        """Ask for more of a long stream, if there is room. With `gather`, for enough to fill whole messages."""
+    def read_ahead(self, ticket: Ticket) -> None:
+        """Ask for more of a long stream, if there is room. With no workers, for the next value only."""
         prefetch = self._prefetch if self.workers else 1
-        ticket.drive(prefetch * (self.stride if gather else 1), prefetch)
+        ticket.drive(prefetch * self.stride, prefetch)
 
     def wait(self) -> None:
         """Block until a worker has answered some request, or has been replaced."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_pipeplugin.workers import protocol
+from airflow_pipeplugin.workers.errors import located
 from airflow_pipeplugin.workers.outbox import MESSAGE_BYTES, MESSAGE_SECONDS
 from airflow_pipeplugin.workers.server import REQUEST_BYTES
 from airflow_pipeplugin.workers.worker import Worker
@@ -102,10 +103,8 @@ class Ticket:
             return
         place = describe(self.item)
         if self.deaths >= MOST_DEATHS:
-            self.error.args = (f"{MOST_DEATHS} workers ended while working on {place}. {self.error}",)
-        else:
-            self.error.add_note(f"While working on {place}")
-        raise self.error
+            raise type(self.error)(f"{MOST_DEATHS} workers ended while working on {place}. {self.error}")
+        raise located(self.error, f"while working on {place}")
 
     def blame(self) -> int:
         """Count a death, from one again if the work has got further. The first may have taken values with it."""

@@ -70,8 +70,38 @@ def local_error():
 def test_an_exception_that_cannot_be_pickled_or_rebuilt_keeps_its_type_and_message(error):
     with pytest.raises(type(error)) as caught:
         run(raising(error), range(5))
-    assert str(caught.value) == str(error)
+    assert str(caught.value).replace(" (while working on 3)", "") == str(error)
     assert getattr(caught.value, "code", None) == getattr(error, "code", None)
+
+
+class WordsItself(Exception):
+    def __init__(self, message):
+        self.message = message
+
+    def __str__(self):
+        return f"[{self.message}]"
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    "make",
+    [
+        ValueError,
+        lambda: KeyError("label"),
+        lambda: KeyError(7),
+        lambda: ValueError("two", "arguments"),
+        lambda: NeedsTwo(404, "gone"),
+        lambda: WordsItself("odd"),
+        lambda: FileNotFoundError(2, "no", "a"),
+        lambda: UnicodeDecodeError("utf-8", b"x", 0, 1, "bad"),
+    ],
+)
+def test_the_message_itself_names_the_place(make, workers):
+    with pytest.raises(type(make())) as caught:
+        run(raising(make()), range(5), workers=workers, describe="row {}".format)
+    assert caught.type is type(make())
+    assert "row 3" in str(caught.value)
+    assert caught.value.args[: len(make().args)] == make().args
 
 
 @pytest.mark.parametrize("workers", [0, 2])

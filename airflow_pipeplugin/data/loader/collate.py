@@ -1,17 +1,16 @@
-"""Default collation, with the results of torch's. It builds large arrays straight in shared memory."""
+"""Default collation, with the results of torch's."""
 
 import copy
-import sys
 from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
 
+from airflow_pipeplugin.data.stacking import is_tensor, stack_any, stack_arrays, stack_tensors
 from airflow_pipeplugin.workers.info import get_worker_info, set_worker_info
-from airflow_pipeplugin.workers.packing import LARGE
-from airflow_pipeplugin.workers.sharing import as_tensor, shared_array
+from airflow_pipeplugin.workers.packing import NUMERIC_KINDS
+from airflow_pipeplugin.workers.sharing import as_tensor
 
-_NUMBERS = "biufc"
 _SCALARS = (int, float, np.bool_, np.number)
 
 
@@ -21,7 +20,7 @@ def collate(samples: Sequence[Any], tensors: bool) -> Any:
     if type(first) is tuple:
         return [collate(column, tensors) for column in _columns(samples)]
     if isinstance(first, np.ndarray):
-        array = _stack_arrays(samples)
+        array = stack_arrays(samples)
     elif isinstance(first, _SCALARS):
         array = _stack_numbers(samples)
     elif isinstance(first, str | bytes):
@@ -31,7 +30,7 @@ def collate(samples: Sequence[Any], tensors: bool) -> Any:
     elif isinstance(first, Sequence):
         return _like(first, [collate(column, tensors) for column in _columns(samples)])
     elif is_tensor(first):
-        batch = _stack_tensors(samples)
+        batch = stack_tensors(samples)
         return batch if tensors else batch.numpy(force=True)
     else:
         array = None
@@ -43,16 +42,12 @@ def collate(samples: Sequence[Any], tensors: bool) -> Any:
 def convert(sample: Any, tensors: bool) -> Any:
     """A sample that is not batched, with its arrays as tensors or its tensors as arrays."""
     if isinstance(sample, np.ndarray | np.generic):
-        return as_tensor(np.array(sample)) if tensors and sample.dtype.kind in _NUMBERS else sample
+        return as_tensor(np.array(sample)) if tensors and sample.dtype.kind in NUMERIC_KINDS else sample
     if isinstance(sample, Mapping):
         return _like(sample, {key: convert(value, tensors) for key, value in sample.items()})
     if isinstance(sample, Sequence) and not isinstance(sample, str | bytes):
         return _like(sample, [convert(value, tensors) for value in sample])
     return sample.numpy(force=True) if is_tensor(sample) and not tensors else sample
-
-
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def holds_tensor(sample: Any) -> bool:
@@ -91,41 +86,10 @@ def _like(model: Any, content: Any) -> Any:
     return clone
 
 
-def _stack_arrays(arrays: Sequence[Any]) -> Any:
-    """None unless they are alike and numeric."""
-    first = arrays[0]
-    dtype, shape = first.dtype, first.shape
-    if dtype.kind not in _NUMBERS or not dtype.isnative:
-        return None
-    if first.nbytes * len(arrays) < LARGE:
-        try:
-            batch = np.array(arrays)
-        except ValueError:
-            return None
-        return batch if batch.dtype == dtype else None
-    if not all(isinstance(array, np.ndarray) and array.shape == shape and array.dtype == dtype for array in arrays):
-        return None
-    batch = shared_array((len(arrays), *shape), dtype)
-    for row, array in enumerate(arrays):
-        batch[row] = array
-    return batch
-
-
 def _stack_numbers(numbers: Sequence[Any]) -> Any:
     """None unless they are of one kind."""
-    batch = np.array(numbers)
-    return batch if batch.dtype == type(numbers[0]) and batch.dtype.kind in _NUMBERS else None
-
-
-def _stack_tensors(samples: Sequence[Any]) -> Any:
-    torch, first = sys.modules["torch"], samples[0]
-    if type(first) is torch.Tensor and first.layout is torch.strided and first.nbytes * len(samples) >= LARGE:
-        try:
-            if (batch := _stack_arrays([sample.numpy() for sample in samples])) is not None:
-                return torch.from_numpy(batch)
-        except (TypeError, RuntimeError, AttributeError):  # numpy cannot view them
-            pass
-    return torch.stack(samples)
+    batch = stack_any(numbers)
+    return batch if batch is not None and batch.dtype == type(numbers[0]) else None
 
 
 def _collate_in_torch(samples: Sequence[Any]) -> Any:
@@ -143,8 +107,7 @@ def _collate_in_torch(samples: Sequence[Any]) -> Any:
 def _stack_mixed(samples: Sequence[Any]) -> Any:
     if len(shapes := {np.shape(sample) for sample in samples}) > 1:
         raise RuntimeError(f"Cannot stack arrays of shapes {sorted(shapes)}. Pad them, or pass collate_fn=.")
-    batch = np.array(samples)
-    if batch.dtype.kind not in _NUMBERS:
+    if (batch := stack_any(samples)) is None:
         kinds = sorted({type(sample).__name__ for sample in samples})
         raise TypeError(
             f"A batch must contain tensors, arrays, numbers, text, dicts or lists; found {', '.join(kinds)}. "

@@ -4,9 +4,11 @@ import copy
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import length_hint
 from types import GeneratorType
 from typing import Any
 
+from airflow_pipeplugin.workers.errors import located
 from airflow_pipeplugin.workers.server import OutOfRangeError
 
 
@@ -66,15 +68,30 @@ def _advance(iterator: Iterator[Any]) -> Iterator[Any]:
             yield next(iterator)
 
 
+def name_indices(indices: Any) -> str:
+    """For an error's message."""
+    indices = indices.tolist() if hasattr(indices, "tolist") else indices
+    if not isinstance(indices, list):
+        return f"index {indices}"
+    return f"indices {indices}" if len(indices) <= 64 else f"indices {str(indices[:64])[:-1]}, ...]"
+
+
 def fetch(dataset: Any, indices: list[Any]) -> Any:
-    """The samples of an indexed dataset."""
-    try:
-        if many := getattr(dataset, "__getitems__", None):
+    """The samples of an indexed dataset. An error names the index."""
+    if many := getattr(dataset, "__getitems__", None):
+        try:
             return many(indices)
-        return [dataset[index] for index in indices]
-    except IndexError as error:
-        length = len(dataset) if hasattr(dataset, "__len__") else None
-        for index in indices:
-            if length is not None and isinstance(index, int) and not -length <= index < length:
-                raise OutOfRangeError(f"Index {index} is out of range for a dataset of {length} samples") from error
-        raise
+        except Exception as error:
+            raise located(error, f"at {name_indices(indices)} of {type(dataset).__name__}")  # noqa: B904
+    unread = iter(indices)
+    try:
+        return [dataset[index] for index in unread]
+    except Exception as error:
+        index = indices[-1 - length_hint(unread)]
+        if (
+            isinstance(error, IndexError)
+            and isinstance(index, int)
+            and index >= (length := length_hint(dataset, index + 1))
+        ):
+            raise OutOfRangeError(f"Index {index} is out of range for a dataset of {length} samples") from error
+        raise located(error, f"at index {index} of {type(dataset).__name__}")  # noqa: B904 - it is the same error

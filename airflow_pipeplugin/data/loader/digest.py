@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from airflow_pipeplugin.data.loader.collate import is_tensor
-from airflow_pipeplugin.workers.packing import ComingTensor
+from airflow_pipeplugin.data.stacking import is_tensor
+from airflow_pipeplugin.workers.packing import NUMERIC_KINDS, ComingTensor
 
 _SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
 
@@ -29,7 +29,7 @@ def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
         value = flat.view(sys.modules["torch"].uint8).numpy()
     if isinstance(value, np.ndarray | np.generic):
         hasher.update(
-            np.ascontiguousarray(value).data if value.dtype.kind in "biufc" else repr(value.tolist()).encode()
+            np.ascontiguousarray(value).data if value.dtype.kind in NUMERIC_KINDS else repr(value.tolist()).encode()
         )
     elif isinstance(value, list | tuple) and not _SCALARS.issuperset(map(type, value)):
         for member in value:

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from typing import Any
 
+from airflow_pipeplugin.data.loader.datasets import name_indices
+from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.options import Options
 from airflow_pipeplugin.data.loader.order import Order
 from airflow_pipeplugin.data.loader.states import State, epoch_seed
@@ -19,35 +21,33 @@ class Epoch(ABC):
         self.finished = False
         self.keep_workers = False
         self.pool = pool
+        self.borrowed: Loan | None = None  # a dataset to hand back as it was
         self._start, self._order, self._seed = start, order, epoch_seed(start)
         self._consumed: int = start["consumed"]
         self._length = _length(options)
         self._pin = _pinning(options)
-        # In this process nothing copies a batch, so we may read ahead only where our collation makes a fresh one.
-        self._gathers = bool(pool.workers) or (options.batched and not options.collation[0])
         self._batches = self._generate()
         self._failure: BaseException | None = None
+        self._batch_failed = False
 
     def begin(self) -> None:
         self.pool.start()
 
     def __next__(self) -> Any:
         if self._failure:
-            raise StopIteration if self.finished else self._failure
+            self._recover(self._failure)
         try:
             batch = next(self._batches)
         except StopIteration:
-            self.finished = True
+            self.finished, self._failure = True, StopIteration()
             self.close()
             raise
         except BaseException as error:
-            self.keep_workers = False
-            self.close()
+            self.keep_workers, self._batch_failed = False, isinstance(error, Exception)
             self._failure = RuntimeError(f"This pass of the loader has already failed with {error!r}")
+            self.close()
             raise
-        self._consumed += 1
-        if self._order:
-            self._order.release(self._consumed)
+        self._advance()
         return self._pin(batch) if self._pin else batch
 
     def state(self) -> dict[str, Any]:
@@ -65,6 +65,8 @@ class Epoch(ABC):
         self._batches.close()
         if not self.keep_workers:
             self.pool.close()
+        if self.borrowed and self.borrowed.up_to_date:
+            self.borrowed.rewind()
 
     def dataset_states(self) -> list[Any] | None:
         """The state of each lane's dataset, if there are lanes and they were read to the end."""
@@ -76,15 +78,21 @@ class Epoch(ABC):
     @abstractmethod
     def _generate(self) -> Generator[Any, None, None]: ...
 
+    def _recover(self, failure: BaseException) -> None:
+        """The caller asks for a batch though the pass is over."""
+        raise failure
+
+    def _advance(self) -> None:
+        self._consumed += 1
+        if self._order:
+            self._order.release(self._consumed)
+
     def _describe(self, _: object) -> str:
         """Errors come in order, so the place is always the next batch."""
         place = f"batch {self._consumed} of the loader"
         if not self._order or not len(run := self._order.run(self._consumed, 1)):
             return place
-        indices = run[0].tolist() if hasattr(run[0], "tolist") else run[0]
-        if isinstance(indices, list) and len(indices) > 64:
-            return f"{place} (indices {str(indices[:64])[:-1]}, ...])"
-        return f"{place} ({'indices' if isinstance(indices, list) else 'index'} {indices})"
+        return f"{place}, {name_indices(run[0])}"
 
 
 def _length(options: Options) -> int | None:

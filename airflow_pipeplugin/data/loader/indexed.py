@@ -15,6 +15,13 @@ class IndexedEpoch(Epoch):
     def has_next(self) -> bool:
         return len(self._order.run(self._consumed, 1)) > 0
 
+    def _recover(self, failure: BaseException) -> None:
+        """As with torch, a caller who has caught a batch's error may go on to the next batch."""
+        if not self._batch_failed or not self.has_next():
+            raise failure
+        self._advance()
+        self._batches, self._failure, self._batch_failed = self._generate(), None, False
+
     def _generate(self) -> Generator[Any, None, None]:
         with closing(self.pool.stream(self._runs(), describe=self._describe)) as values:
             for _, batch in values:
@@ -23,6 +30,6 @@ class IndexedEpoch(Epoch):
 
     def _runs(self) -> Iterator[Run]:
         first = self._consumed
-        while len(batches := self._order.run(first, self.pool.stride if self._gathers else 1)):
+        while len(batches := self._order.run(first, self.pool.stride)):
             yield self._seed, first, batches
             first += len(batches)

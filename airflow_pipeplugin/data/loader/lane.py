@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.loader.datasets import is_stateful, load, private_copy, rest_of, saved
 from airflow_pipeplugin.data.loader.digest import digest
+from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.recipe import Recipe
+from airflow_pipeplugin.data.loader.sharding import may_shard
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.state.delta import IncrementalWorkerState
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
@@ -35,7 +37,7 @@ class Start(NamedTuple):
 
 @dataclass
 class LaneWork:
-    """To its dataset a lane is a worker, with its own copy, seed, info and call of `worker_init_fn`."""
+    """To its dataset a lane is a worker, with its own copy, seed and info."""
 
     recipe: Recipe
     lanes: int
@@ -44,23 +46,24 @@ class LaneWork:
     drop_last: bool
     crowded: bool  # lanes cannot use their process's dataset, which other lanes or the caller need as it is
     reused: bool  # the process's dataset must serve another epoch
-    prepared: WorkerInfo | None = None  # what `worker_init_fn` saw, if it has run on the process's dataset
+    loan: Loan | None  # the lane reads the caller's own dataset
 
     def make_work(self) -> "LaneWork":
         self.shows_info = self.crowded or get_worker_info() is not None
+        self._init = self.recipe.worker_init_fn if self.shows_info else None  # until it has run
+        self.sharded = False  # by `worker_init_fn`
         return self
 
     def __call__(self, start: Start) -> Generator[Any, Any, None]:
         dataset = private_copy(self.recipe.dataset) if self.crowded else self.recipe.dataset
         seed_worker(start.seed, start.id)
-        if self.shows_info and self.recipe.worker_init_fn and (self.crowded or not self.prepared):
-            self.prepared = self.introduce(start, dataset)
-            self.recipe.worker_init_fn(start.id)
+        if init := self._init:
+            self._init, info = None, self.introduce(start, dataset)
+            init(start.id)
+            self.sharded = bool(info.consulted - {"seed"}) or may_shard(init)
             if start.reseed:
                 seed_worker(start.seed, start.id)
-        # A function that only reads the seed is not sharding the dataset.
-        sharded = bool(self.prepared and self.prepared.consulted - {"seed"})
-        lane = _Lane(self, start, dataset, sharded)
+        lane = _Lane(self, start, dataset)
         return lane.fetch() if self.indexed else lane.read()
 
     def introduce(self, start: Start, dataset: Any) -> WorkerInfo:
@@ -70,8 +73,10 @@ class LaneWork:
 
 
 class _Lane:
-    def __init__(self, work: LaneWork, start: Start, dataset: Any, sharded: bool) -> None:
-        self._work, self._start, self._original, self._sharded = work, start, dataset, sharded
+    def __init__(self, work: LaneWork, start: Start, dataset: Any) -> None:
+        self._work, self._start, self._original, self._sharded = work, start, dataset, work.sharded
+        self._carried = None if work.loan and work.loan.up_to_date else start.carried
+        self._loaded = False
         self._position: dict[str, Any] = {**start.position, "worker": None}
         self._tracker = IncrementalWorkerState(start.position["worker"])
         self._iterator: Any = None
@@ -80,7 +85,7 @@ class _Lane:
     def fetch(self) -> Generator[Ask | Step, Any, None]:
         """Every nth batch of an indexed dataset, whose indices only the parent knows."""
         start, lanes = self._start, self._work.lanes
-        self._open(start.position["worker"]["dataset_state"] if start.position["worker"] else start.carried)
+        self._open(start.position["worker"]["dataset_state"] if start.position["worker"] else self._carried)
         for number in count(start.id + lanes * start.position["batches"], lanes):
             run = yield Ask(number, None)
             if not run:
@@ -102,13 +107,20 @@ class _Lane:
         while samples:
             yield self._step(self._collate(samples))
             samples = self._next_samples()
+        if self._work.loan and self._loaded:  # some datasets start each iteration at the state that they were given
+            load(self._dataset, saved(self._dataset))
         yield self._step(None, ended=True)
 
     def _open(self, state: Any) -> None:
-        """Loading a state or reading on must not touch a dataset that will be needed from its start again."""
+        """A dataset that will be needed from its start again is left as it is, unless it can be rewound."""
         needed = self._work.reused or self._start.carried is not None
-        self._dataset = private_copy(self._original) if needed and is_stateful(self._original) else self._original
+        self._dataset = self._original
+        if self._work.loan:
+            self._work.loan.up_to_date = True
+        elif needed and is_stateful(self._original):
+            self._dataset = private_copy(self._original)
         self._info = self._work.introduce(self._start, self._dataset)
+        self._loaded |= state is not None
         load(self._dataset, state)
 
     def _iterate(self, state: Any) -> None:
@@ -120,12 +132,19 @@ class _Lane:
             self._samples = (sample for sample in rest_of(self._iterator) if self._info.consulted)
 
     def _begin(self) -> list[Any]:
-        if self._start.carried is not None:
-            generators = capture_globals()
-            self._iterate(self._start.carried)
+        """Go on from the end of the last epoch. If the dataset says only that it is used up, start it afresh."""
+        generators, loan = capture_globals(), self._work.loan
+        goes_on = self._carried is not None or bool(loan and loan.up_to_date)
+        self._iterate(self._carried)
+        if (samples := self._next_samples()) or not goes_on:
+            return samples
+        restore_globals(generators)
+        if loan:
+            self._iterate(None)  # a state that was loaded may have held for one iteration only
             if samples := self._next_samples():
                 return samples
-            restore_globals(generators)  # the carried state says only that the data is used up
+            restore_globals(generators)
+            loan.rewind()
         self._iterate(None)
         return self._next_samples()
 

@@ -87,7 +87,7 @@ class LaneEpoch(Epoch):
             if ticket.question and self._order:
                 run = self._order.run(ticket.question.step, 1)
                 ticket.answers = {ticket.question.step: run if isinstance(run, list) else run.tolist()}
-            self.pool.read_ahead(ticket, gather=self._gathers)
+            self.pool.read_ahead(ticket)
 
     def _apply(self, lane: int, changes: dict[str, Any], delta: Any) -> None:
         """A step counts when it is consumed, not when it is prefetched."""

@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Self
 
 from airflow_pipeplugin.data.loader import states
+from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.options import Options
 from airflow_pipeplugin.data.stream import Setting, Stream
 from airflow_pipeplugin.workers.seeds import derive
@@ -23,15 +24,15 @@ class Loader(Options):
 
     _pending: dict[str, Any] | None = None  # where the next pass begins
     _last: "Epoch | None" = None
+    _loan: Loan | None = None
 
     def __iter__(self) -> "Batches":
         from airflow_pipeplugin.data.loader.starting import start_epoch
 
         state = self._pending or self._next_state()
-        self._pending, self._last = (
-            None,
-            start_epoch(self, state, self.num_workers, self._last, self.persistent_workers),
-        )
+        loan = (self._loan or Loan.of(self.dataset)) if state["alone"] and not self.num_workers else None
+        self._last = start_epoch(self, state, self.num_workers, loan, self._last, self.persistent_workers)
+        self._pending, self._loan = None, loan
         return Batches(self, self._last)
 
     def state_dict(self) -> dict[str, Any]:
@@ -46,6 +47,8 @@ class Loader(Options):
         """The next pass carries on from there."""
         if state_dict:
             self._pending = states.adopt(copy.deepcopy(state_dict), self)
+            if self._loan and self._loan.up_to_date:
+                self._loan.rewind()
 
     def open(self, setting: Setting, state: dict[str, Any] | None = None) -> Stream:
         """A pass inside a task, which gives the seed and keeps the state."""
@@ -53,8 +56,14 @@ class Loader(Options):
 
         workers = self.num_workers if setting.workers is None else setting.workers
         own_seed = self.generator.initial_seed() if self.seed is None and self.generator is not None else self.seed
-        state = states.adopt(state, self) if state else states.first(self, derive(setting.seed, own_seed), workers)
-        return start_epoch(self, state, workers)
+        first_workers = setting.first_workers(workers) if self.needs_lanes else workers
+        state = (
+            states.adopt(state, self) if state else states.first(self, derive(setting.seed, own_seed), first_workers)
+        )
+        loan = Loan.of(self.dataset) if state["alone"] and not workers else None
+        epoch = start_epoch(self, state, workers, loan)
+        epoch.borrowed = loan  # a retry, or the next epoch's task, has a dataset that this pass never touched
+        return epoch
 
     def close(self) -> None:
         """Stop persistent workers now, rather than when the loader is collected."""
@@ -66,7 +75,8 @@ class Loader(Options):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last": None, "_pending": self.state_dict() if self._last else self._pending}
+        pending = self.state_dict() if self._last else self._pending
+        return {**vars(self), "_last": None, "_loan": None, "_pending": pending}
 
     def _next_state(self) -> dict[str, Any]:
         if self._last:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
+from types import GenericAlias
 from typing import Any
 
 from airflow_pipeplugin.data.loader.datasets import is_iterable, is_stateful, is_torch
@@ -34,7 +35,25 @@ class Options:
     tensors: bool | None = None
     lanes: int | None = None
 
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+
     def __post_init__(self) -> None:
+        self._defaults: list[Any] = []
+        self._check()
+        if (torch := sys.modules.get("torch.utils.data")) and not self.iterable and self.batch_sampler is None:
+            self._show_default_samplers(torch)
+
+    def _show_default_samplers(self, torch: Any) -> None:
+        """For programs that look at them, as in `len(loader.sampler)`. We work the order out without them."""
+        if self.sampler is None:
+            kind = torch.RandomSampler if self.shuffle and len(self.dataset) else torch.SequentialSampler
+            self.sampler = kind(self.dataset)
+            self._defaults.append(self.sampler)
+        if self.batch_size:
+            self.batch_sampler = torch.BatchSampler(self.sampler, int(self.batch_size), bool(self.drop_last))
+            self._defaults.append(self.batch_sampler)
+
+    def _check(self) -> None:
         for name, least in {"batch_size": 1, "num_workers": 0, "prefetch_factor": 1, "lanes": 1}.items():
             value = getattr(self, name)
             if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__") or value < least):
@@ -73,7 +92,9 @@ class Options:
 
     @property
     def index_sampler(self) -> Iterable[Any] | None:
-        return self.sampler if self.batch_sampler is None else self.batch_sampler
+        """The sampler or batch sampler that the user gave."""
+        ours = set(map(id, [None, *self._defaults]))
+        return next((sampler for sampler in (self.batch_sampler, self.sampler) if id(sampler) not in ours), None)
 
     @property
     def batched(self) -> bool:

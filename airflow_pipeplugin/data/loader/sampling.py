@@ -15,8 +15,6 @@ from airflow_pipeplugin.data.loader.states import capture_sampler, restore_sampl
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.workers.seeds import OwnGenerators
 
-_READ_AHEAD = 32  # batches; switching the global generators for each would cost more than the batch
-
 
 class SamplerOrder:
     """`batch_size` is None where each thing that the sampler yields is a batch."""
@@ -42,7 +40,7 @@ class SamplerOrder:
         if self._read < first + count and not self._ended:
             try:
                 with self._generators:
-                    self._read_up_to(first + (count if self._stateful else max(count, _READ_AHEAD)))
+                    self._read_up_to(first + count)
             except Exception as error:
                 self._error, self._ended = error, True
         if self._error and first >= self._read:  # not before the batches that the sampler did give

@@ -4,6 +4,7 @@ from airflow_pipeplugin.data.loader.epoch import Epoch
 from airflow_pipeplugin.data.loader.indexed import IndexedEpoch
 from airflow_pipeplugin.data.loader.lane import LaneWork
 from airflow_pipeplugin.data.loader.lanes import LaneEpoch
+from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.options import Options
 from airflow_pipeplugin.data.loader.order import Order, PlainOrder
 from airflow_pipeplugin.data.loader.recipe import Recipe
@@ -14,13 +15,15 @@ from airflow_pipeplugin.workers.seeds import derive
 
 
 def start_epoch(
-    options: Options, state: State, workers: int, last: Epoch | None = None, persistent: bool = False
+    options: Options, state: State, workers: int, loan: Loan | None, last: Epoch | None = None, persistent: bool = False
 ) -> Epoch:
     """With `persistent`, the pass takes over the workers of the last one and keeps them for the next."""
     lanes = state["lanes"]
+    if lanes and options.worker_init_fn and not state["alone"]:
+        workers = lanes  # the function may set up anything in its process, so lanes cannot share one
     persistent = persistent and workers >= max(1, lanes)
     order = _order(options, state)
-    pool = _take_over(last, state) or _new_pool(options, state, min(workers, lanes or workers), persistent)
+    pool = _take_over(last, state) or _new_pool(options, state, min(workers, lanes or workers), persistent, loan)
     epoch = (LaneEpoch if lanes else IndexedEpoch)(options, pool, state, order)
     try:
         epoch.begin()
@@ -57,7 +60,7 @@ def _take_over(last: Epoch | None, state: State) -> Pool | None:
     return None
 
 
-def _new_pool(options: Options, state: State, workers: int, persistent: bool) -> Pool:
+def _new_pool(options: Options, state: State, workers: int, persistent: bool, loan: Loan | None) -> Pool:
     recipe = Recipe(options.dataset, options.batched, *options.collation, options.worker_init_fn)
     work: Recipe | LaneWork = recipe
     if lanes := state["lanes"]:
@@ -69,6 +72,7 @@ def _new_pool(options: Options, state: State, workers: int, persistent: bool) ->
             drop_last=options.drop_last,
             crowded=lanes > workers and not state["alone"],
             reused=persistent or not workers,
+            loan=loan,
         )
     return Pool(
         work.make_work,

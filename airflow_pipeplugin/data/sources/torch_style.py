@@ -3,12 +3,12 @@
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.block import Block, Place, Unfetched
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 
@@ -49,9 +49,23 @@ class IndexedChunks(Chunks):
 
     def read(self, chunk: int) -> Block:
         from airflow_pipeplugin.data.loader.datasets import fetch
+        from airflow_pipeplugin.data.stages.rows import is_outside_trouble
 
         indices = self._indices(chunk)
-        return _block(indices.start, [_fresh(sample) for sample in fetch(self.dataset, list(indices))])
+        if hasattr(self.dataset, "__getitems__"):
+            with suppress(Exception):  # one by one, below, the error comes again with its index
+                return _block(indices.start, [_fresh(sample) for sample in fetch(self.dataset, list(indices))])
+        block = Block(samples := list[Any](), lines := list[int](), _place)
+        for line, index in enumerate(indices, indices.start + 1):
+            try:
+                samples.extend(map(_fresh, fetch(self.dataset, [index])))
+                lines.append(line)
+            except Exception as error:
+                if is_outside_trouble(error):
+                    raise
+                cause = f"{type(error).__name__}: {error}"
+                block.bad.append(Unfetched(*_place(line), cause, f"index {index}", line, error=error))
+        return block
 
     def describe(self, chunk: int) -> str:
         indices = self._indices(chunk)
@@ -71,6 +85,7 @@ class IterableChunks(Chunks):
     """One piece. Its chunks grow as it goes on, since its length is not known."""
 
     seekable = False
+    grain = 1  # a chunk has a multiple of this many samples
 
     def __init__(self, dataset: Any, seed: int) -> None:
         self.dataset, self.seed = dataset, seed
@@ -110,7 +125,7 @@ class IterableChunks(Chunks):
         with generators:
             source = rest_of(iter(private_copy(self.dataset) if is_stateful(self.dataset) else self.dataset))
         for number in count():
-            size = chunk_size(first, LARGE_CHUNK_SAMPLES)
+            size = -(-chunk_size(first, LARGE_CHUNK_SAMPLES) // self.grain) * self.grain
             with generators:
                 samples = [_fresh(sample) for sample in islice(source, size)]
             if samples or not number:
@@ -120,8 +135,12 @@ class IterableChunks(Chunks):
             first += size
 
 
+def _place(line: int) -> Place:
+    return Place("from_dataset", line)
+
+
 def _block(first: int, samples: list[Any]) -> Block:
-    return Block(samples, range(first + 1, first + 1 + len(samples)), partial(Place, "from_dataset"))
+    return Block(samples, range(first + 1, first + 1 + len(samples)), _place)
 
 
 def _fresh(sample: Any) -> Any:

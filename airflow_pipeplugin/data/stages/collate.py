@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from airflow_pipeplugin.data.loader import collate as loader
+from airflow_pipeplugin.data.stacking import is_tensor, stack_any, stack_tensors
 from airflow_pipeplugin.data.stages.columns import Data, to_columns
 from airflow_pipeplugin.workers.sharing import nothing_shared
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_NUMERIC_KINDS = "biufc"
 
 
 def collate(data: Data) -> Any:
@@ -28,25 +27,22 @@ def collate(data: Data) -> Any:
 
 
 def _column(values: list[Any]) -> Any:
-    kinds = set(map(type, values))
+    array = _stack(values, set(map(type, values)))
+    return values if array is None else array
+
+
+def _stack(values: list[Any], kinds: set[type]) -> Any:
+    """None where the values must stay a list."""
     if all(issubclass(kind, _NUMBERS) for kind in kinds):
-        array = np.array(values)
-        rounded = int in kinds and array.dtype.kind == "f" and array.tolist() != values
-        return values if rounded or array.dtype.hasobject else array
-    if all(map(_is_numeric_array, values)) and len({value.shape for value in values}) == 1:
+        array = stack_any(values)
+        rounded = array is not None and int in kinds and array.dtype.kind == "f" and array.tolist() != values
+        return None if rounded else array
+    if all(map(is_tensor, values)) and len({value.shape for value in values}) == 1:
         with nothing_shared():  # a later stage may drop the batch
-            return loader.collate(values, tensors=False)
-    if kinds <= {list, tuple} and len(set(map(len, values))) == 1 and _starts_with_number(values):
-        try:
-            array = np.array(values)
-        except ValueError:  # ragged further in
-            return values
-        return array if array.dtype.kind in _NUMERIC_KINDS else values
-    return values
-
-
-def _is_numeric_array(value: Any) -> bool:
-    return value.dtype.kind in _NUMERIC_KINDS if isinstance(value, np.ndarray) else loader.is_tensor(value)
+            return stack_tensors(values).numpy(force=True)
+    if all(issubclass(kind, np.ndarray) for kind in kinds) or (kinds <= {list, tuple} and _starts_with_number(values)):
+        return stack_any(values)
+    return None
 
 
 def _starts_with_number(value: Any) -> bool:

@@ -88,6 +88,24 @@ class Stateful(Sharded):
         self.state = state
 
 
+class StartsWhereTold(Sharded):
+    """Every iteration starts at the state that was loaded last."""
+
+    start = read = 0
+
+    def __iter__(self):
+        self.read = self.start
+        for index in my_share(self.length)[self.start :]:
+            self.read += 1
+            yield index, noise()
+
+    def state_dict(self):
+        return {"read": self.read}
+
+    def load_state_dict(self, state):
+        self.start = self.read = state["read"]
+
+
 class Cursor:
     def __init__(self, indices):
         self.indices, self.read = indices, 0

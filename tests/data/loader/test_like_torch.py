@@ -1,4 +1,5 @@
 from collections import OrderedDict, UserDict
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,53 @@ def test_a_distributed_sampler_follows_set_epoch():
     for number in range(2):
         sampler.set_epoch(number)
         assert epoch(loader) == epoch(data.DataLoader(range(20), 4, sampler=sampler))
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"sampler": [3, 1, 2]}, {"drop_last": True}])
+def test_the_samplers_that_programs_look_at_are_there(options):
+    ours, theirs = (kind[int](range(7), 2, **options) for kind in (Loader, data.DataLoader))
+    assert (len(ours.sampler), len(ours.batch_sampler)) == (len(theirs.sampler), len(theirs.batch_sampler))
+
+
+class Position(data.IterableDataset):
+    def __init__(self):
+        self.read = self.epoch = 0
+
+    def __deepcopy__(self, _):
+        pytest.fail("The dataset was copied")
+
+    def __iter__(self):
+        while self.read < 5:
+            self.read += 1
+            yield 10 * self.epoch + self.read
+        self.read = 0
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def test_with_no_workers_the_users_own_dataset_is_read_and_changed():
+    def program(kind):
+        loader, seen = kind(dataset := Position(), 2), []
+        for dataset.epoch in range(4):
+            seen += [epoch(islice(loader, 1 if dataset.epoch == 2 else None)), dataset.read]
+        return seen
+
+    assert program(Loader) == program(StatefulDataLoader)
+
+
+def test_with_no_workers_nothing_is_read_ahead():
+    def program(kind):
+        seen, numbers = [], count()
+        for batch in kind(Samples(lambda index: (index, len(seen)), 900), sampler=(len(seen) for _ in range(900))):
+            seen.append(epoch(batch))
+        endless = type("Endless", (data.IterableDataset,), {"__iter__": lambda _: numbers})()
+        return seen, [epoch(islice(kind(endless), 300)) for _ in range(2)]
+
+    assert program(Loader) == program(StatefulDataLoader)
 
 
 def test_the_arguments_are_those_of_torchdata_in_their_order():

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import psutil
@@ -33,6 +34,15 @@ class Yielding:
 
     def __iter__(self):
         return iter(self.function())
+
+
+SHARE = 0
+
+
+def seed_and_set_share(worker_id):
+    global SHARE
+    random.seed(worker_id)
+    SHARE = worker_id
 
 
 def indices(loader):
@@ -91,6 +101,25 @@ def test_a_dataset_that_never_asks_for_its_worker_info_is_read_once():
     assert indices(Loader(support.Unsharded(), 2, num_workers=3)) == list(range(7))
     seeding = Loader(support.Unsharded(), 2, num_workers=2, worker_init_fn=lambda _: get_worker_info().seed)
     assert indices(seeding) == list(range(7))
+
+
+@pytest.mark.parametrize("init", [lambda worker_id: np.random.seed(worker_id + 1), lambda _: Augmented()])
+def test_a_worker_init_fn_that_only_seeds_or_ignores_its_id_does_not_repeat_the_data(init):
+    assert indices(Loader(support.Unsharded(), 2, num_workers=2, worker_init_fn=init)) == list(range(7))
+
+
+@pytest.mark.parametrize("through", ["global", "attribute", "environment", "partial"])
+def test_a_worker_init_fn_may_shard_by_its_argument_alone(through):
+    dataset = Yielding(lambda: ((n,) for n in range(SHARE + dataset.share + int(os.getenv("SHARE", "0")), 7, 2)))
+    dataset.share = 0
+    init = {
+        "global": seed_and_set_share,
+        "attribute": lambda worker_id: setattr(dataset, "share", worker_id),
+        "environment": lambda worker_id: os.environ.update(SHARE=str(worker_id)),
+        "partial": partial(setattr, dataset, "share"),
+    }[through]
+    for workers in (2, 1, 0):
+        assert indices(Loader(dataset, 2, num_workers=workers, lanes=2, worker_init_fn=init)) == list(range(7))
 
 
 def test_a_dataset_that_asks_late_loses_and_repeats_nothing():
@@ -156,7 +185,7 @@ def test_workers_that_die_change_nothing(tmp_path, kind):
 
 def test_a_sample_that_kills_workers_is_named_though_batches_travel_together():
     dataset = Calling(lambda index: os.kill(os.getpid(), signal.SIGKILL) if index == 3001 else index, 4000)
-    with pytest.raises(WorkerDiedError, match=r"batch 1500 of the loader \(indices \[3000, 3001\]\).*SIGKILL"):
+    with pytest.raises(WorkerDiedError, match=r"batch 1500 of the loader, indices \[3000, 3001\].*SIGKILL"):
         list(Loader(dataset, 2, num_workers=2))
 
 
@@ -175,12 +204,30 @@ def test_a_hung_dataset_times_out():
 def test_errors_name_the_batch_and_never_end_the_data_in_silence(workers):
     batches = iter(Loader(Calling(lambda index: next(iter(range(index, 5)))), 2, num_workers=workers))
     assert epoch(itertools.islice(batches, 2)) == [[0, 1], [2, 3]]
-    with pytest.raises(RuntimeError, match=r"(?s)StopIteration.*batch 2 of the loader \(indices \[4, 5\]\)"):
+    with pytest.raises(RuntimeError, match=r"(?s)StopIteration.*batch 2 of the loader, indices \[4, 5\]") as caught:
+        next(batches)
+    assert "at index 5" in str(caught.value)
+    with pytest.raises(IndexError, match="Index 9 is out of range for a dataset of 3"):
+        list(Loader([0, 1, 2], sampler=[0, 9], num_workers=workers))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("sampler", [None, range(8)])
+def test_a_caller_who_catches_an_error_may_go_on_with_the_next_batch(workers, sampler):
+    batches = iter(Loader(Calling(lambda index: index + 0 // (index % 5 - 2)), 2, sampler=sampler, num_workers=workers))
+    for expected in ([0, 1], [4, 5]):
+        assert next(batches).tolist() == expected
+        with pytest.raises(ZeroDivisionError):
+            next(batches)
+    assert list(batches) == []
+
+
+def test_an_iterable_dataset_that_has_failed_does_not_seem_to_have_ended():
+    batches = iter(Loader(Yielding(lambda: (1 // n for n in [0, 1]))))
+    with pytest.raises(ZeroDivisionError, match="batch 0"):
         next(batches)
     with pytest.raises(RuntimeError, match="already failed"):
         next(batches)
-    with pytest.raises(IndexError, match="Index 9 is out of range for a dataset of 3"):
-        list(Loader([0, 1, 2], sampler=[0, 9], num_workers=workers))
 
 
 def test_a_failing_sampler_fails_after_the_batches_that_it_gave():

@@ -7,7 +7,7 @@ import torch
 from torch.utils import data
 from torchdata.stateful_dataloader import sampler as torchdata_samplers
 
-from airflow_pipeplugin import Loader
+from airflow_pipeplugin import Job, Loader
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from airflow_pipeplugin.state import codec
 from tests.data.loader import support
@@ -60,6 +60,7 @@ CASES = {
     "sharded by worker_init_fn": lambda: {"dataset": support.Bounded(), "worker_init_fn": support.shard_by_bounds},
     "stateful iterable": lambda: {"dataset": support.Stateful()},
     "stateful persistent": lambda: {"dataset": support.Stateful(), "persistent_workers": True},
+    "starts where told": lambda: {"dataset": support.StartsWhereTold()},
     "stateful iterator": lambda: {"dataset": support.WithCursor()},
     "its own iterator": lambda: {"dataset": support.OwnCursor()},
     "hugging face streaming": lambda: {"dataset": streaming()},
@@ -87,9 +88,8 @@ def record(loader, epochs):
 @pytest.mark.parametrize(
     ("case", "first", "later"),
     [
-        *product(CASES, [2], [0]),
-        *product(["shuffled", "stateful indexed", "replayed", "stateful iterable"], [2], [1, 3]),
-        *product(["stateful iterable", "hugging face streaming"], [0], [2]),
+        *product(CASES, [2], [0, 1, 3]),
+        *product(["stateful indexed", "stateful iterable", "starts where told", "hugging face streaming"], [0], [0, 2]),
     ],
 )
 def test_state_at_every_position_resumes_with_other_workers_and_into_the_next_epoch(case, first, later):
@@ -123,6 +123,29 @@ def test_a_stream_resumes_again_and_again_and_looking_ahead_changes_nothing(case
         stream = opened(len(got) % 2, codec.decode(codec.encode(stream.state())))
     stream.close()
     assert got == expected
+
+
+@pytest.mark.parametrize("kind", [support.Sharded, support.Stateful, support.Counting])
+@pytest.mark.parametrize(("first", "later", "fails_in"), [(2, 3, 1), (2, 0, 2), (0, 2, 1)])
+def test_a_retry_with_other_workers_changes_no_later_pass_or_epoch(tmp_path, kind, first, later, fails_in):
+    def run(run_id, workers, fails_in=None):
+        job, dataset = Job("lanes", max_epochs=3, commit_every=0), kind()
+
+        @job.epoch.task(version="1")
+        def seen(ctx):
+            state = ctx.resume(seen=[])
+            for _ in range(2):
+                for batch in ctx.feed(Loader(dataset, 2), workers=workers):
+                    state.seen.append(plain(batch))
+                    if (ctx.epoch, len(state.seen)) == (fails_in, 2):
+                        raise ZeroDivisionError
+            return state.seen
+
+        return job.run(workspace=tmp_path, run_id=run_id)["seen"]
+
+    with pytest.raises(ZeroDivisionError):
+        run("retried", first, fails_in)
+    assert run("retried", later) == run("undisturbed", first)
 
 
 def test_a_resume_puts_a_distributed_sampler_back_in_its_epoch():

@@ -1,5 +1,6 @@
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 
 from airflow_pipeplugin import from_dataset
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
-from tests.support.pipes import feed, numbered, numbers
+from tests.support.pipes import feed, numbered, numbers, setting_in, write
 
 
 class Augmented(torch.utils.data.Dataset):
@@ -38,6 +39,36 @@ def test_each_sample_comes_once_whatever_the_workers_and_interruptions(dataset):
 @pytest.mark.parametrize("dataset", [[], Streamed([])], ids=["indexed", "iterable"])
 def test_an_empty_dataset_gives_nothing(dataset):
     assert list(from_dataset(dataset)) == []
+
+
+class Patchy(torch.utils.data.Dataset):
+    def __init__(self, error=KeyError):
+        self.error = error
+
+    def __len__(self):
+        return 1000
+
+    def __getitem__(self, index):
+        if index in (5, 6, 999):
+            raise self.error("label")
+        return {"n": index}
+
+
+@pytest.mark.parametrize("dataset", [Patchy(), torch.utils.data.Subset(Patchy(), range(1000))], ids=["one", "many"])
+@pytest.mark.parametrize("route", [lambda pipe: pipe, lambda pipe: pipe.shuffle()], ids=["plain", "shuffled"])
+def test_a_sample_that_cannot_be_fetched_is_an_error_with_its_index_or_is_skipped(tmp_path, dataset, route):
+    pipe = route(from_dataset(dataset))
+    with pytest.raises(KeyError) as caught:
+        feed(pipe, workers=[2])
+    assert re.search(r"ind(ex|ices) \[?(5|6|999)\b", str(caught.value))
+    written = write(pipe.skip_errors(3).write_jsonl(), setting_in(tmp_path), stops=[2], workers=[2, 0])
+    assert sorted(numbers(written)) == [n for n in range(999) if n not in (5, 6)]
+    assert sorted(bad.record for bad in written.rejected) == ["index 5", "index 6", "index 999"]
+
+
+def test_trouble_outside_a_sample_is_never_skipped():
+    with pytest.raises(ConnectionError, match="index 5"):
+        list(from_dataset(Patchy(ConnectionError)).skip_errors(3))
 
 
 def test_an_endless_dataset_can_be_cut_short():

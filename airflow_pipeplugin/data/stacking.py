@@ -1,0 +1,51 @@
+"""Many numbers, arrays or tensors as one, for the batches of pipes and loaders alike."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from airflow_pipeplugin.workers.packing import LARGE, NUMERIC_KINDS
+from airflow_pipeplugin.workers.sharing import shared_array
+
+
+def is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def stack_any(values: Sequence[Any]) -> Any:
+    """An array of their common type, or None if they are ragged or not numeric."""
+    try:
+        batch = np.array(values)
+    except ValueError:
+        return None
+    return batch if batch.dtype.kind in NUMERIC_KINDS else None
+
+
+def stack_arrays(arrays: Sequence[Any]) -> Any:
+    """None unless they are alike and numeric. A large batch is built straight in shared memory."""
+    first = arrays[0]
+    dtype, shape = first.dtype, first.shape
+    if dtype.kind not in NUMERIC_KINDS or not dtype.isnative:
+        return None
+    if first.nbytes * len(arrays) < LARGE:
+        batch = stack_any(arrays)
+        return batch if batch is not None and batch.dtype == dtype else None
+    if not all(isinstance(array, np.ndarray) and array.shape == shape and array.dtype == dtype for array in arrays):
+        return None
+    batch = shared_array((len(arrays), *shape), dtype)
+    for row, array in enumerate(arrays):
+        batch[row] = array
+    return batch
+
+
+def stack_tensors(tensors: Sequence[Any]) -> Any:
+    torch, first = sys.modules["torch"], tensors[0]
+    if type(first) is torch.Tensor and first.layout is torch.strided and first.nbytes * len(tensors) >= LARGE:
+        try:
+            if (batch := stack_arrays([tensor.numpy() for tensor in tensors])) is not None:
+                return torch.from_numpy(batch)
+        except (TypeError, RuntimeError, AttributeError):  # numpy cannot view them
+            pass
+    return torch.stack(tensors)
