@@ -152,6 +152,6 @@ def from_chunks(
     return Pipe(Custom(list_fn, read_fn, args=dict(args or {}), only_new=only_new))
 
 
-def mix(pipes: Sequence[Pipe], *, weights: Sequence[float] | None = None) -> Pipe:
-    """The records of several pipes, drawn at random in proportion to `weights`."""
-    return Pipe(Mix(pipes, weights=weights))
+def mix(pipes: Sequence[Pipe], *, weights: Sequence[float] | None = None, until: str = "all") -> Pipe:
+    """The records of several pipes, drawn at random by weight until "all" of them, or the "first", have run out."""
+    return Pipe(Mix(pipes, weights=weights, until=until))

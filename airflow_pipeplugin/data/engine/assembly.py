@@ -11,17 +11,17 @@ from airflow_pipeplugin.data.block import RecordError
 from airflow_pipeplugin.data.engine.barrier import Barrier
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
-from airflow_pipeplugin.data.engine.layout import FINE_CHUNK_BYTES, Segment
+from airflow_pipeplugin.data.engine.layout import CALLS_A_WINDOW, FINE_CHUNK_BYTES, Segment, grain_of
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.memory import Memory
 from airflow_pipeplugin.data.engine.mixer import Mixer
-from airflow_pipeplugin.data.engine.parcel import SENDING
 from airflow_pipeplugin.data.engine.rolling import Rolling
-from airflow_pipeplugin.data.engine.work import Finish, Step
+from airflow_pipeplugin.data.engine.work import SENDING, Finish, Step
 from airflow_pipeplugin.data.sources.base import Chunks, Source
-from airflow_pipeplugin.data.sources.files import FileSource
+from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
 from airflow_pipeplugin.data.sources.items import Items
-from airflow_pipeplugin.data.sources.torch_style import IndexedChunks, TorchStyle
+from airflow_pipeplugin.data.sources.textual import TextualSource
+from airflow_pipeplugin.data.sources.torch_style import IndexedChunks, IterableChunks, TorchStyle
 from airflow_pipeplugin.data.stages.base import Decider, Scan, Stage
 from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.mix import Mix
@@ -85,8 +85,10 @@ class Assembly:
                 self._frozen[self._label] = {"listing": self._freeze(source)}
             listing, arrow = self._frozen[self._label]["listing"], segment.wants_tables(finish.arrow)
             self._chunks = source.open(listing, self.setting, verify=verify and not fresh, arrow=arrow)
-        if segment.shuffle and isinstance(self._chunks, IndexedChunks):
-            return segment.shuffle_samples(self._chunks, self.setting.seed)
+        if isinstance(self._chunks, IterableChunks):
+            self._chunks.grain = segment.grain
+        if isinstance(self._chunks, IndexedChunks):
+            return segment.regroup_samples(self._chunks, self.setting.seed)
         # Several workers read each window, which only the sources that run none of the user's code can afford.
         if not (segment.regroups and self._chunks.seekable and isinstance(source, FileSource | Items)):
             return None if segment.shuffle else self._chunks
@@ -121,11 +123,19 @@ class Assembly:
 
     def _freeze(self, source: Source) -> Any:
         setting, whole = self.setting, self._root.pipe
+        if whole.sink and (folder := whole.sink.folder(setting)):
+            setting = replace(setting, sink_url=folder.url)
         if any(isinstance(stage, Shuffle) for stage in self.pipe.stages):
             setting = replace(setting, largest_chunk=FINE_CHUNK_BYTES)
-        if whole.sink is None and not any(stage.function() for stage in (*self.pipe.stages, *whole.stages)):
+        if not any(stage.function() for stage in (*self.pipe.stages, *whole.stages)):
             setting = replace(setting, smallest_chunk=FINE_CHUNK_BYTES)
-        return self._memory.freeze(source, f"{self._label}files", setting) if self._memory else source.freeze(setting)
+        while True:
+            listing = (
+                self._memory.freeze(source, f"{self._label}files", setting) if self._memory else source.freeze(setting)
+            )
+            if not (larger := _chunk_for_full_calls(source, listing, setting, grain_of(self.pipe.stages))):
+                return listing
+            setting = replace(setting, smallest_chunk=larger)
 
     def _inlet(self, segment: Segment, finish: Finish, state: State | None) -> Inlet:
         source = self.pipe.source
@@ -133,13 +143,13 @@ class Assembly:
             return Cursor(units, state)
         if segment.shuffle and _may_be_endless(self.pipe, [step.stage for step in segment.before], self.setting):
             flow = self.flow(SENDING, state["flow"] if state else None, segment.before)
-            return Rolling(flow, segment.shuffle.window, self.setting.seed, state)
+            return Rolling(flow, segment.shuffle.window, segment.grain, self.setting.seed, state)
         if segment.shuffle:
             return Barrier(partial(self.flow, steps=segment.before), segment, self.setting, state)
         assert isinstance(source, Mix)
-        return self._mixer(source, state)
+        return self._mixer(source, segment.grain, state)
 
-    def _mixer(self, mix: Mix, state: State | None) -> Inlet:
+    def _mixer(self, mix: Mix, grain: int, state: State | None) -> Inlet:
         flows, weights = list[Flow](), []
         for number, (pipe, weight) in enumerate(zip(mix.pipes, mix.weights or [1] * len(mix.pipes), strict=True)):
             if weight:
@@ -147,7 +157,7 @@ class Assembly:
                 self._inputs[number] = Assembly(pipe, setting, None, label=f"{self._label}{number}/", outer=self)
                 flows.append(self._inputs[number].flow(SENDING, state["inputs"][len(flows)] if state else None))
                 weights.append(weight)
-        return Mixer(flows, weights, self.setting.seed, state)
+        return Mixer(flows, weights, self.setting.seed, state, grain=grain, until_first=mix.until == "first")
 
 
 def _may_be_endless(pipe: Pipe, stages: Sequence[Stage], setting: Setting) -> bool:
@@ -156,6 +166,17 @@ def _may_be_endless(pipe: Pipe, stages: Sequence[Stage], setting: Setting) -> bo
     if isinstance(pipe.source, TorchStyle):
         return not isinstance(setting.resolve(pipe.source.dataset), Sized)
     return any(_may_be_endless(inner, inner.stages, setting) for inner in pipe.inputs)
+
+
+def _chunk_for_full_calls(source: Source, listing: Any, setting: Setting, grain: int) -> int | None:
+    """Compressed files cannot be regrouped, so `map_batches` may need them listed again with this larger chunk."""
+    if grain == 1 or not isinstance(source, TextualSource) or source.chunk_bytes:
+        return None
+    chunks = cast(FileChunks, source.open(listing, setting, verify=False))
+    if chunks.seekable or chunks.size >= setting.largest_chunk:
+        return None
+    factor = CALLS_A_WINDOW * grain // _density(chunks)
+    return chunks.size * factor if factor > 1 else None
 
 
 def _density(chunks: Chunks) -> int:

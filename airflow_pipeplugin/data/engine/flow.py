@@ -37,9 +37,9 @@ class Inlet:
     def commit(self, item: Item) -> None:
         raise NotImplementedError
 
-    def read_again(self, position: Position) -> Block | None:
-        """A committed chunk, to name a place in an error. None if only redoing earlier stages would give it."""
-        return None
+    def read_again(self, position: Position) -> Block:
+        """A committed chunk, to name a place in an error. Never asked of an inlet whose chunks are carried."""
+        raise NotImplementedError
 
     def state(self) -> dict[str, Any]:
         raise NotImplementedError

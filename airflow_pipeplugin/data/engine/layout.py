@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from math import ceil
@@ -10,8 +10,9 @@ from typing import cast
 
 from airflow_pipeplugin.data.engine.windows import Windows
 from airflow_pipeplugin.data.engine.work import Step
-from airflow_pipeplugin.data.sources.base import Chunks
+from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES, Chunks
 from airflow_pipeplugin.data.sources.torch_style import IndexedChunks
+from airflow_pipeplugin.data.stages.base import Stage
 from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.functions import Filter, Map
@@ -26,7 +27,8 @@ WINDOW_CHUNKS = 512
 FEWEST_CHUNKS = 16
 FINE_CHUNK_BYTES = 256 << 10  # a window of these draws on many places of a sorted file, and they still cost little
 FEED_RECORDS = 256  # a function may turn a short record, such as a path, into a large one
-MOST_CALLS = 4  # of map_batches, on a group of chunks that are each too small for one
+MOST_CALLS = 4  # of map_batches, in a unit of work that is made of several chunks
+CALLS_A_WINDOW = 16  # the last call of map_batches on a window is short, so a window has many
 ENOUGH_UNITS = 64  # to keep every worker busy
 
 
@@ -57,7 +59,11 @@ class Segment:
 
     @property
     def regroups(self) -> bool:
-        return bool(self.shuffle or self._batch_size() or (self.feeds and self.calls_functions))
+        return bool(self.shuffle or self.grain > 1 or (self.feeds and self.calls_functions))
+
+    @property
+    def grain(self) -> int:
+        return grain_of(step.stage for step in self.steps)
 
     def wants_tables(self, finish_wants: bool) -> bool:
         for _, stage in self.steps:
@@ -67,35 +73,49 @@ class Segment:
 
     def regroup(self, chunks: Chunks, density: int, seed: int) -> Chunks:
         """The units of work, given that a chunk has about `density` records."""
-        least = self._batch_size()
-        records = density
+        records, grain = self._unit_records(len(chunks), density), self.grain
+        if self.shuffle:
+            width = _window_width(chunks, density, self.shuffle.window)
+            slices = max(1, width * density // records)
+            return Windows(chunks, width=width, slices=slices, grain=grain, seed=derive(seed, "shuffle"))
+        wanted = min(CALLS_A_WINDOW * grain // density, LARGE_CHUNK_BYTES // _usual_weight(chunks))
+        width = max(1, records // density, wanted if grain > 1 else 1)
+        slices = ceil(width * density / records)
+        return chunks if width == slices == 1 else Windows(chunks, width=width, slices=slices, grain=grain)
+
+    def regroup_samples(self, chunks: IndexedChunks, seed: int) -> Chunks:
+        """An indexed dataset gives any sample on its own, so it needs no window."""
+        samples, size = copy(chunks), round_up(chunks.size, self.grain)
+        samples.size = 1 if self.shuffle else size
+        return Windows(samples, width=size, slices=1, seed=derive(seed, "shuffle")) if self.shuffle else samples
+
+    def _unit_records(self, chunks: int, density: int) -> int:
+        records, grain = density, self.grain
         if self.feeds and self.calls_functions:
             sizes = [stage.size for _, stage in self.steps if isinstance(stage, Batch)]
             records = min(records, max([FEED_RECORDS, *sizes]))
-        if records < least:
-            records = least * max(1, min(len(chunks) * density // (least * ENOUGH_UNITS), MOST_CALLS))
-        if self.shuffle is None:
-            width, slices = max(1, records // density), ceil(density / records)
-            return chunks if width == slices == 1 else Windows(chunks, width=width, slices=slices)
-        width = _window_width(chunks, density, self.shuffle.window)
-        slices = max(1, width * density // records)
-        return Windows(chunks, width=width, slices=slices, seed=derive(seed, "shuffle"))
+        if records < grain:
+            return grain * max(1, min(chunks * density // (grain * ENOUGH_UNITS), MOST_CALLS))
+        return round_up(records, grain)
 
-    def shuffle_samples(self, chunks: IndexedChunks, seed: int) -> Chunks:
-        """An indexed dataset gives any sample on its own, so it needs no window."""
-        samples = copy(chunks)
-        samples.size = 1
-        return Windows(samples, width=chunks.size, slices=1, seed=derive(seed, "shuffle"))
 
-    def _batch_size(self) -> int:
-        return max([0, *(stage.size or 0 for _, stage in self.steps if isinstance(stage, MapBatches))])
+def grain_of(stages: Iterable[Stage]) -> int:
+    """Units of work are cut at multiples of this many records, so that the calls of `map_batches` are full."""
+    return max([1, *(stage.size or 1 for stage in stages if isinstance(stage, MapBatches))])
+
+
+def round_up(records: int, grain: int) -> int:
+    return -(-records // grain) * grain
+
+
+def _usual_weight(chunks: Chunks) -> int:
+    sample = range(0, len(chunks), 1 + len(chunks) // 1000)
+    return max(1, sum(map(chunks.weight, sample)) // max(len(sample), 1))
 
 
 def _window_width(chunks: Chunks, density: int, records: int | None) -> int:
     """How many chunks a shuffle mixes at a time."""
-    sample = range(0, len(chunks), 1 + len(chunks) // 1000)
-    weight = sum(map(chunks.weight, sample)) // max(len(sample), 1)
-    usual = min(WINDOW_CHUNKS, max(2, WINDOW_BYTES // max(weight, 1)))
+    usual = min(WINDOW_CHUNKS, max(2, WINDOW_BYTES // _usual_weight(chunks)))
     width = usual if records is None else max(min(usual, FEWEST_CHUNKS), ceil(records / density))
     return max(1, min(width, len(chunks)))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, compress
-from typing import Any, cast
+from typing import Any
 
 from airflow_pipeplugin.data.block import Block, Place
 from airflow_pipeplugin.data.engine.barrier import Spill, Spilled
@@ -108,6 +108,6 @@ class _Masking(Spilled):
         block = super().read(chunk)
         if self._earlier:
             as_read, staged = cache(partial(self._earlier.read_again, self._parts[chunk][0])), block.locate
-            block.locate = lambda origin: place_in(cast(Block, as_read()), staged(origin).line)
+            block.locate = lambda origin: place_in(as_read(), staged(origin).line)
         kept = list(compress(range(len(block)), self._mask[self._starts[chunk] : self._starts[chunk + 1]]))
         return replace(block, data=pick(block.data, kept), origins=kept)

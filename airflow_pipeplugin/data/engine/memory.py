@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import xxhash
 
@@ -17,14 +17,6 @@ from airflow_pipeplugin.state.storage import Storage
 log = logging.getLogger(__name__)
 
 Taken = dict[str, list[str]]  # for each source or dedup, the files that hold its 16-byte hashes
-
-
-class _AllBut:
-    def __init__(self, members: Set[bytes]) -> None:
-        self._members = members
-
-    def __contains__(self, member: bytes) -> bool:
-        return member not in self._members
 
 
 class Memory:
@@ -45,10 +37,10 @@ class Memory:
         """A rerun gets the input that it had before. A first run gets what no other has taken."""
         if self._own is not None:
             own = _members(self._load([self._own], label))
-            listing = source.freeze(setting, cast(Set[bytes], _AllBut(own)))
-            if not (missing := own - set(source.identities(listing))):
+            listing = source.freeze_again(setting, own)
+            if len(set(source.identities(listing))) >= len(own):
                 return listing
-            log.warning("%d inputs that this run took before have changed or gone, so it looks again", len(missing))
+            log.warning("Inputs that this run took before have changed or gone, so it looks again")
         return source.freeze(setting, _members(self.elsewhere(label)) if source.only_new else frozenset())
 
     def take(self, pages: Mapping[str, Iterable[bytes]]) -> None:

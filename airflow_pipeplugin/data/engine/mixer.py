@@ -1,4 +1,4 @@
-"""The inlet that draws records from several flows, by weight, until all have run out."""
+"""The inlet that draws records from several flows, by weight, until the first or all have run out."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_pipeplugin.data.block import Block, Place
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet, Output
+from airflow_pipeplugin.data.engine.layout import round_up
 from airflow_pipeplugin.data.engine.parcel import Carried, unwrap
 from airflow_pipeplugin.data.engine.work import Item
 from airflow_pipeplugin.workers.seeds import derive
@@ -54,9 +55,17 @@ class Mixer(Inlet):
     bad_is_skipped = True
 
     def __init__(
-        self, flows: Sequence[Flow], weights: Sequence[float], seed: int, state: dict[str, Any] | None
+        self,
+        flows: Sequence[Flow],
+        weights: Sequence[float],
+        seed: int,
+        state: dict[str, Any] | None,
+        *,
+        grain: int,
+        until_first: bool,
     ) -> None:
         self.upstream, self._weights, self._seed = flows, weights, seed
+        self._grain, self._has_ended = grain, any if until_first else all
         self._position: int = state["position"] if state else 0
         self._used: list[int] = list(state["used"]) if state else [0] * len(flows)
         self._drawn: deque[list[tuple[list[Output], int]]] = deque()  # for each item ahead, how far each input came
@@ -67,13 +76,11 @@ class Mixer(Inlet):
     def items(self) -> Iterator[Item]:
         taps = [_Tap(flow, used) for flow, used in zip(self.upstream, self._used, strict=True)]
         position = self._position
-        while any(weights := [0 if tap.dry else weight for tap, weight in zip(taps, self._weights, strict=True)]):
+        while not self._has_ended(tap.dry for tap in taps):
             places: list[Place] = []
             block = Block([], (), places.__getitem__)
-            count = min(FIRST_RECORDS + position // 4, MOST_RECORDS)
             try:
-                for tap in random.Random(derive(self._seed, "mix", position)).choices(taps, weights, k=count):
-                    tap.draw(block, places)
+                self._fill(block, places, taps, position)
             except Exception:
                 yield Item((position, 0), replace(block, origins=range(len(places))), cut_short=True)
                 raise
@@ -82,6 +89,16 @@ class Mixer(Inlet):
                 tap.finished = []
             yield Item((position, 0), replace(block, origins=range(len(places))))
             position += 1
+
+    def _fill(self, block: Block, places: list[Place], taps: list[_Tap], position: int) -> None:
+        count = round_up(min(FIRST_RECORDS + position // 4, MOST_RECORDS), self._grain)
+        generator = random.Random(derive(self._seed, "mix", position))
+        while len(places) < count and not self._has_ended(tap.dry for tap in taps):
+            weights = [0 if tap.dry else weight for tap, weight in zip(taps, self._weights, strict=True)]
+            for tap in generator.choices(taps, weights, k=count - len(places)):
+                tap.draw(block, places)
+                if tap.dry:
+                    break
 
     def commit(self, item: Item) -> None:
         if item.cut_short:  # a `take` ended the data within it

@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
 from airflow_pipeplugin.data.block import Block, Place, Rejected
-from airflow_pipeplugin.data.engine.work import Finish
 
 Parcel = dict[str, Any]
 
+LINES = 1 << 40  # more than any file has
 
-def wrap(block: Block) -> Parcel:
+
+def pin(block: Block) -> tuple[list[str], list[int]]:
+    """The files that a block's records come from, and each record's place as one number."""
     places = list(map(block.locate, block.origins))
     files = {file: number for number, file in enumerate(dict.fromkeys(place.file for place in places))}
-    return {
-        "data": block.data,
-        "files": list(files),
-        "places": array("q", [value for file, line in places for value in (files[file], line)]).tobytes(),
-        "bad": list(map(astuple, block.bad)),
-    }
+    return list(files), [files[file] * LINES + line for file, line in places]
+
+
+def unpin(files: Sequence[str], place: int) -> Place:
+    return Place(files[place // LINES], place % LINES)
+
+
+def wrap(block: Block) -> Parcel:
+    files, places = pin(block)
+    bad = list(map(astuple, block.bad))
+    return {"data": block.data, "files": files, "places": array("q", places).tobytes(), "bad": bad}
 
 
 def unwrap(parcel: Parcel) -> Block:
     files, places = parcel["files"], array("q", parcel["places"])
-    return Block(
-        parcel["data"],
-        range(len(parcel["data"])),
-        lambda index: Place(files[places[2 * index]], places[2 * index + 1]),
-        [Rejected(*bad) for bad in parcel["bad"]],
-    )
-
-
-SENDING = Finish(wrap)
+    bad = [Rejected(*fields) for fields in parcel["bad"]]
+    return Block(parcel["data"], range(len(places)), lambda index: unpin(files, places[index]), bad)
 
 
 class Carried:

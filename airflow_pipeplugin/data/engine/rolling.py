@@ -23,9 +23,9 @@ class Rolling(Inlet):
 
     bad_is_skipped = True
 
-    def __init__(self, flow: Flow, window: int | None, seed: int, state: dict[str, Any] | None) -> None:
+    def __init__(self, flow: Flow, window: int | None, grain: int, seed: int, state: dict[str, Any] | None) -> None:
         self.upstream, self._flow = [flow], flow
-        self._size, self._seed = window or WINDOW_RECORDS, seed
+        self._size, self._grain, self._seed = window or WINDOW_RECORDS, grain, seed
         self._window: int = state["window"] if state else 0
         self._slice: int = state["slice"] if state else 0
         self._filled: deque[tuple[list[Output], int]] = deque()  # each window ahead: its outputs and slices
@@ -38,10 +38,10 @@ class Rolling(Inlet):
         while not ended:
             outputs, blocks = self._fill()
             window = Window(blocks, derive(self._seed, "shuffle", number))
-            slices = max(1, ceil(sum(map(len, blocks)) / FEED_RECORDS))
+            slices = max(1, ceil(sum(map(len, blocks)) / max(FEED_RECORDS, self._grain)))
             self._filled.append((outputs, slices))
             for index in range(start, slices):
-                block = window.slice(index, slices)
+                block = window.slice(index, slices, self._grain)
                 places = list(map(block.locate, block.origins))
                 yield Item((number, index), Block(block.data, range(len(block)), places.__getitem__, block.bad))
             number, start, ended = number + 1, 0, outputs[-1].result.last

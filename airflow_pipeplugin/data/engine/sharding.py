@@ -63,7 +63,7 @@ class Sharding:
         limit.check_count(len(rejected), [Rejected(*fields) for fields in rejected])
         limit.check_fraction(len(rejected), sum(result["read"] for result in decided[:1] or written))
 
-        def read_again(position: Position) -> Block | None:
+        def read_again(position: Position) -> Block:
             shard = next(number for number, result in enumerate(written) if position in dict(result["parts"]))
             return self._inlet(len(decided), shard, None).read_again(position)
 

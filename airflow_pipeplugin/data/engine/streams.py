@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Self
 from airflow_pipeplugin.data.block import Block, Place, Rejected
 from airflow_pipeplugin.data.engine.assembly import Assembly, State
 from airflow_pipeplugin.data.engine.flow import Flow, Output
+from airflow_pipeplugin.data.engine.parcel import unpin
 from airflow_pipeplugin.data.engine.work import Finish, Position
 from airflow_pipeplugin.data.stages.batch import Batch
-from airflow_pipeplugin.data.stages.rows import place_in
+from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, place_in
 from airflow_pipeplugin.data.stream import Progress, Setting
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Part = tuple[Position | None, Any]  # the chunk, and what was staged for it
+Part = tuple[Position | list[str] | None, Any]  # the chunk or its pinned files, and what was staged for it
 
 
 class Feeding:
@@ -122,7 +123,7 @@ class Collecting:
         self._records += output.result.records
         self.rejected.extend(astuple(rejected)[:4] for rejected in output.result.rejected)
         if output.result.value is not None:
-            self.parts.append((output.item.position, output.result.value))
+            self.parts.append((output.result.files or output.item.position, output.result.value))
 
     def has_next(self) -> bool:
         return not self.flow.done
@@ -162,14 +163,15 @@ def publish(
     assembly: Assembly,
     parts: Sequence[Part],
     rejected: Sequence[tuple[Any, ...]],
-    read_again: Callable[[Position], Block | None],
+    read_again: Callable[[Position], Block],
 ) -> Dataset:
     from airflow_pipeplugin.data.sinks import publish as sinks
 
     def locate(part: int, origin: int) -> Place:
-        position = parts[part][0]
-        block = read_again(position) if position else None
-        return Place(f"chunk {part + 1} of the output", origin + 1) if block is None else place_in(block, origin)
+        source = parts[part][0]
+        if isinstance(source, list):
+            return unpin(source, origin)
+        return place_in(read_again(source), origin) if source else END_OF_INPUT
 
     pipe = assembly.pipe
     assert pipe.sink is not None

@@ -29,9 +29,11 @@ class Window:
             if not isinstance(block.data, list):
                 block.data = block.data.combine_chunks()  # or each slice would do it again
 
-    def slice(self, number: int, count: int) -> Block:
+    def slice(self, number: int, count: int, grain: int) -> Block:
+        """One of `count` nearly equal slices, whose borders are multiples of `grain`."""
         block = self._block
-        span = share(len(block), number, count)
+        grains = share(-(-len(block) // grain), number, count)
+        span = range(len(block))[grains.start * grain : grains.stop * grain]
         indexes = self._order[span.start : span.stop]
         stop = span.stop + (number == count - 1)
         bad = [bad for bad in block.bad if span.start <= bisect_left(block.origins, bad.origin) < stop]
@@ -44,8 +46,8 @@ class Windows(Chunks):
     With a seed, the chunks are permuted, and so are the records of each window. No state is needed beyond a position.
     """
 
-    def __init__(self, chunks: Chunks, *, width: int, slices: int, seed: int | None = None) -> None:
-        self._chunks, self._width, self._slices, self._seed = chunks, width, slices, seed
+    def __init__(self, chunks: Chunks, *, width: int, slices: int, grain: int = 1, seed: int | None = None) -> None:
+        self._chunks, self._width, self._slices, self._grain, self._seed = chunks, width, slices, grain, seed
         self._windows = -(-len(chunks) // width)
         self.slow_places = chunks.slow_places
         self._order: Sequence[int] = range(len(chunks))
@@ -63,7 +65,7 @@ class Windows(Chunks):
             self._kept.clear()
             blocks = [self._chunks.read(next(self._chunks.split(piece))) for piece in self._members(window)]
             self._kept[window] = Window(blocks, None if self._seed is None else derive(self._seed, window))
-        return self._kept[window].slice(number, self._slices)
+        return self._kept[window].slice(number, self._slices, self._grain)
 
     def describe(self, chunk: int) -> str:
         first, *others = self._members(chunk // self._slices)
@@ -71,8 +73,8 @@ class Windows(Chunks):
         return f"{name} and {len(others)} more chunks" if others else name
 
     def _members(self, window: int) -> list[int]:
-        if self._seed is None:
-            return list(self._order[window * self._width : (window + 1) * self._width])
+        if self._seed is None or self._slices == 1:
+            return sorted(self._order[window * self._width : (window + 1) * self._width])
         # Of equal size, as a short last window would mix poorly.
         return sorted(self._order[index] for index in share(len(self._order), window, self._windows))
 

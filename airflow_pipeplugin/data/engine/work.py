@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from airflow_pipeplugin.data.block import Block, Place, Rejected
+from airflow_pipeplugin.data.block import Block, Rejected
+from airflow_pipeplugin.data.engine.parcel import Carried, pin, unpin, wrap
 from airflow_pipeplugin.data.engine.slices import Shelf, Slicer
 from airflow_pipeplugin.data.stages.base import Function, Scan, Stage
 from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.functions import Calling
-from airflow_pipeplugin.data.stages.rows import Rows, place_in
+from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, Rows
 from airflow_pipeplugin.workers.protocol import Ask
 from airflow_pipeplugin.workers.seeds import derive, seed_globals
 
@@ -49,6 +50,7 @@ class Result(NamedTuple):
     read: int
     last: bool
     failed: bool  # these are only the records before a failure, so the chunk is not done
+    files: list[str] | None  # for `unpin`, where the origins are places because the chunk cannot be read again
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,9 @@ class Finish:
     needs_dicts: bool = False
     arrow: bool = False
     load: Callable[[], None] | None = None  # imports what `make` needs, once for all forked workers
+
+
+SENDING = Finish(wrap)
 
 
 @dataclass(frozen=True)
@@ -116,13 +121,17 @@ class Work:
         if not (failed and self.finish.writes):
             read = rows.read + sum(id(fault.outcome) in unparsed for fault in rows.faults)
             unbatched = len(block) if unbatched is None else unbatched
-            yield Result(self.finish.make(block), len(block), unbatched, block.bad, read, rows.last, failed)
+            files = None
+            if self.finish.writes and isinstance(self.reader, Carried):
+                files, block.origins = pin(block)
+                block.locate = partial(unpin, files)
+            yield Result(self.finish.make(block), len(block), unbatched, block.bad, read, rows.last, failed, files)
         if error is not None:
             raise error
 
     def _read(self, item: Item) -> Rows:
         if item.position is None:
-            return Rows([], partial(place_in, Block([], [], partial(Place, ""))), [], self.skipping, read=0, last=True)
+            return Rows([], lambda _: END_OF_INPUT, [], self.skipping, read=0, last=True)
         seed_globals(derive(self.seed, "read", item.position))
         return Rows.of(self.reader.read(item.chunk), skipping=self.skipping, bad_is_skipped=self.bad_is_skipped)
 

@@ -16,6 +16,7 @@ class Mix:
     name: ClassVar[str] = "mix"
     pipes: Sequence[Pipe]
     weights: Sequence[float] | None = field(default=None, kw_only=True)
+    until: str = field(default="all", kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.pipes, Sequence) or not self.pipes:
@@ -24,6 +25,13 @@ class Mix:
             if not hasattr(pipe, "stages") or pipe.sink is not None:
                 raise TypeError(f"mix takes pipes that have no sink, not {pipe!r:.80}")
         object.__setattr__(self, "pipes", tuple(self.pipes))
+        if self.until not in ("all", "first"):
+            raise ValueError(f"mix: until is 'all' or 'first', not {self.until!r}")
+        if self.until == "first" and any(pipe.remembers for pipe in self.pipes):
+            raise ValueError(
+                "mix(until='first') cannot have only_new or across_runs before it: later runs would skip records "
+                "that it never gave. Move it to a following task"
+            )
         if self.weights is None:
             return
         object.__setattr__(self, "weights", tuple(self.weights))

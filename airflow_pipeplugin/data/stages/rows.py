@@ -18,6 +18,8 @@ from airflow_pipeplugin.workers.errors import located
 if TYPE_CHECKING:
     import pyarrow as pa
 
+END_OF_INPUT = Place("the end of the input", 0)
+
 # Client libraries have families of their own, such as httpx.ConnectError and openai.APITimeoutError.
 _OUTSIDE_TROUBLE = re.compile("Timeout|Connect|OutOfMemory|OperationalError")
 _EXCERPT = reprlib.Repr()
@@ -141,7 +143,7 @@ class Rows:
 
 def place_in(block: Block, index: int) -> Place:
     """An index of -1 stands for a batch made only of what earlier chunks left over."""
-    return block.place(index) if index >= 0 else Place("the end of the input", 0)
+    return block.place(index) if index >= 0 else END_OF_INPUT
 
 
 def _outcome(bad: Rejected, skipping: bool) -> Rejected | Exception:

@@ -155,3 +155,9 @@ def test_a_conflict_between_parts_names_the_line(thirty, tmp_path, shards):
     pipe = thirty.filter(lambda r: r["n"] % 2).dedup("n").map(lambda r: {"v": "text" if r["n"] > 14 else 1})
     with pytest.raises(ValueError, match=r"in\.jsonl, line 16\b"):
         (write_in_shards if shards else write)(pipe.write_parquet(), setting_in(tmp_path), *[shards] * bool(shards))
+
+
+def test_a_conflict_in_a_mix_names_the_file_and_line(thirty, tmp_path):
+    late = jsonl(tmp_path / "late.jsonl", [{"m": 1}] * 40 + [{"n": "text"}])
+    with pytest.raises(ValueError, match=r"late\.jsonl, line 41"):
+        write(mix([thirty, late], weights=[99, 1]).write_parquet(), setting_in(tmp_path), stops=[1, 1])

@@ -142,3 +142,44 @@ def test_a_changed_input_of_a_mix_is_not_resumed(tmp_path):
     jsonl(tmp_path / "a.jsonl", numbered(31))
     with pytest.raises(InputChangedError, match=r"a\.jsonl"):
         pipe.open(Setting(), stream.state())
+
+
+def test_a_mix_may_end_with_its_first_input_and_then_keeps_its_proportions_throughout(tmp_path):
+    pipe = mix([tagged("a", 5000), tagged("b", 300)], weights=[3, 1], until="first")
+    records = feed(pipe)
+    counts = Counter(record["tag"] for record in records)
+    assert counts["b"] == 300
+    assert 750 < counts["a"] < 1050
+    assert feed(pipe, stops=[500, len(records) - 501, 1], workers=[2, 0]) == records
+    assert list(write(pipe.write_jsonl(), setting_in(tmp_path), stops=[3, 40])) == records
+    with pytest.raises(ValueError, match="later runs would skip"):
+        mix([read_jsonl("a", only_new=True), pipe], until="first")
+
+
+def many_compressed(folder):
+    for start in range(0, 1000, 20):
+        jsonl(folder / "a.jsonl", SORTED[start : start + 20])
+        (folder / f"{start:04}.jsonl.gz").write_bytes(gzip.compress((folder / "a.jsonl").read_bytes()))
+    return read_jsonl(folder / "*.gz")
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda folder: jsonl(folder / "a.jsonl", SORTED),
+        compressed,
+        many_compressed,
+        lambda folder: from_items(SORTED),
+        lambda folder: from_dataset(SORTED),
+        lambda folder: from_dataset(Counting(1000)),
+        lambda folder: mix([from_items(SORTED[:100]), from_items(SORTED[100:])]),
+    ],
+    ids=["file", "gzip", "many gzips", "items", "indexed", "iterable", "mix"],
+)
+def test_nearly_all_calls_of_map_batches_are_full(source, shuffled, tmp_path):
+    pipe = source(tmp_path).shuffle() if shuffled else source(tmp_path)
+    pipe = pipe.map_batches(lambda batch: {"n": [len(batch["n"])]}, size=32)
+    sizes = numbers(write(pipe.write_jsonl(), setting_in(tmp_path), stops=[2]))
+    assert (sum(sizes), max(sizes)) == (1000, 32)
+    assert sum(size < 32 for size in sizes) <= 4
