@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: proto demo airflow test lint soak cluster-test bench
+.PHONY: proto demo airflow test lint soak cluster-test package-test bench
 
 demo: .venv/base
 	$(BIN)/python -m demo
@@ -25,6 +25,9 @@ soak: .venv/base
 cluster-test: .venv/dev
 	tests/cluster/install.sh "$(CURDIR)/.venv/servers"
 	$(BIN)/pytest -m cluster tests/cluster
+
+package-test:
+	tests/packaging.sh
 
 # Generated code refuses a runtime older than its generator, so this one carries protobuf 5.29.
 proto:

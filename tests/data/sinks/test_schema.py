@@ -96,7 +96,7 @@ def test_tensors_are_stored_as_arrays():
 
 
 def test_pandas_values_keep_their_nanoseconds_and_nulls(write_column):
-    import pandas as pd
+    pd = pytest.importorskip("pandas")
 
     fine = {"at": pd.Timestamp("2026-03-01 00:00:00.000000001"), "took": pd.Timedelta(1)}
     dataset = write_column([{"at": NOON, "took": pd.NA}, fine, {"at": pd.NaT, "took": timedelta(1)}])
@@ -211,6 +211,7 @@ def test_neither_schema_nor_records_depend_on_where_parts_end(tmp_path_factory, 
 
 
 def test_writing_imports_no_pandas_and_leaves_pyarrow_able_to_use_it(tmp_path):
+    pytest.importorskip("pandas")
     script = f"""
 import sys, numpy as np, pyarrow as pa
 from airflow_pipeplugin.data.sinks.base import ParquetSink
