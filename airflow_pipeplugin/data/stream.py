@@ -32,12 +32,17 @@ class Setting:
     check_fence: Callable[[], None] = lambda: None  # raises once a newer attempt has taken over
     memory: "Storage | None" = None  # what this task took in other runs
     run_key: str = ""  # names this task of this run, in the memory and in a sink's folder
+    sink_url: str | None = None  # the folder that the pipe writes, which a search for its input passes over
     largest_chunk: int = 2 << 20  # in bytes; a pipe lowers it for its source when it shuffles
     smallest_chunk: int = 1  # a feed raises it when it calls no function that might be slow
 
     def resolve(self, value: Any) -> Any:
         """What a `Blob` or `Conn` stands for; any other value as it is."""
         if isinstance(value, Blob):
+            if value.name not in self.blobs:
+                raise LookupError(
+                    f"the blob {value.name!r} has a value only in a job; by itself, give a pipe the value"
+                )
             return self.blobs[value.name]
         if isinstance(value, Conn):
             return connections.provider().connection(value.conn_id)

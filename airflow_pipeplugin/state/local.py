@@ -88,7 +88,7 @@ class LocalStorage(Storage):
         status = os.stat(self._path(name))
         if stat.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self._path(name))
-        return FileInfo(name, status.st_size, str(status.st_mtime_ns), status.st_mtime)
+        return FileInfo(name, status.st_size, str(status.st_mtime_ns), status.st_mtime, status.st_ctime_ns)
 
     def list(self, name: str = "") -> builtins.list[str]:
         return sorted(child for child in _children(self._path(name)) if not child.endswith(TEMPORARY))

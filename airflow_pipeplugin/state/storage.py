@@ -25,6 +25,7 @@ class FileInfo(NamedTuple):
     size: int
     version: str  # changes when the file does: its time in nanoseconds, or its ETag
     modified: float  # seconds since 1970
+    touched: int = 0  # on a disk, its ctime: any write moves it, but so do a chmod and a new link
 
 
 class Storage(ABC):

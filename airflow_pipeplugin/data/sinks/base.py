@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, cast
 
 from airflow_pipeplugin.data.block import Block, Record
 from airflow_pipeplugin.data.references import Blob
+from airflow_pipeplugin.data.stream import Setting
+from airflow_pipeplugin.state.storage import Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from airflow_pipeplugin.data.sinks.staging import PartFields, Staged
-    from airflow_pipeplugin.state.storage import Storage
+    from airflow_pipeplugin.data.sinks.staging import PartFields, Pocket, Staged
 
 Pieces = Iterable[bytes | memoryview]
 
@@ -31,11 +32,11 @@ class Format(Protocol):
 
     def encode(self, block: Block) -> Encoded: ...
 
-    def records(self, folder: "Storage", names: list[str], schema: bytes) -> Iterator[Record]: ...
+    def records(self, folder: Storage, names: list[str], schema: bytes) -> Iterator[Record]: ...
 
-    def table(self, folder: "Storage", names: list[str], schema: bytes) -> "pa.Table": ...
+    def table(self, folder: Storage, names: list[str], schema: bytes) -> "pa.Table": ...
 
-    def schema_of(self, folder: "Storage", names: list[str], schema: bytes) -> "pa.Schema": ...
+    def schema_of(self, folder: Storage, names: list[str], schema: bytes) -> "pa.Schema": ...
 
     def common_schema(self, staged: "Staged", earlier: bytes) -> bytes:
         """The schema for these parts and for what the folder already holds; empty if the format needs none."""
@@ -43,7 +44,7 @@ class Format(Protocol):
     def join(self, staged: "Staged", indexes: range, schema: bytes) -> Pieces:
         """One file with the records of these parts."""
 
-    def rewrite(self, folder: "Storage", name: str, schema: bytes) -> Pieces:
+    def rewrite(self, folder: Storage, name: str, schema: bytes) -> Pieces:
         """A published file in a wider schema. Only a format that has schemas needs this."""
 
 
@@ -61,15 +62,23 @@ class Sink:
     extension: ClassVar[str]
     arrow: ClassVar[bool]  # whether it prefers tables to dicts
 
+    def folder(self, setting: Setting) -> Storage | None:
+        """The user's own folder, if there is one."""
+        return None if self.path is None else Storage.at(setting.render(os.fspath(setting.resolve(self.path))))
+
     def prepare(self) -> None:
         """Load what `write` needs, so that forked workers share it."""
         load_format(self.extension)
 
-    def write(self, block: Block, parts: "Storage", generation: int) -> "PartFields | None":
+    def write(
+        self, block: Block, parts: Storage, generation: int, pocket: "Pocket | None" = None
+    ) -> "PartFields | None":
         """Stage a block, unless it is empty."""
         from airflow_pipeplugin.data.sinks.staging import stage
 
-        return stage(load_format(self.extension).encode(block), block, parts, generation) if len(block) else None
+        if not len(block):
+            return None
+        return stage(load_format(self.extension).encode(block), block, parts, generation, pocket)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Which files make up the current version of a dataset's folder."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -48,6 +49,11 @@ def rejected_file(section_id: str) -> str:
 
 def head_log(folder: Storage) -> Log:
     return Log(folder / FOLDER / "head")
+
+
+def is_part(name: str) -> bool:
+    """Whether a file, in whatever folder, is named as we name data files."""
+    return bool(re.search(r"(^|/)part-\d+-\d+-[0-9a-f]{8}\.[^/]+$", name))
 
 
 def identity(name: str) -> str:

@@ -1,7 +1,6 @@
 """A task's staged parts become a dataset: one schema, files of a sensible size, and a manifest."""
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -31,10 +30,7 @@ def publish(
 ) -> Dataset:
     """Replace what we wrote to the sink's folder; with `add`, only what this run wrote. Safe to repeat."""
     assert setting.parts is not None
-    if sink.path is None:
-        folder = setting.parts / f"{setting.generation}-dataset"
-    else:
-        folder = Storage.at(setting.render(os.fspath(setting.resolve(sink.path))))
+    folder = sink.folder(setting) or setting.parts / f"{setting.generation}-dataset"
     staged = Staged(setting.parts, [Part(*part) for part in parts], locate)
     output = _Output(sink.extension, folder, staged, rejected, setting.run_key, add)
     return Dataset(folder.url, replace_version(folder, output.draft, setting.check_fence), output.records)

@@ -1,4 +1,4 @@
-"""Parts that wait in the workspace. Each file holds one encoded block, then the origins of its records."""
+"""Parts that wait in the workspace. Each holds one encoded block, then the origins of its records."""
 
 import os
 from array import array
@@ -13,7 +13,7 @@ from airflow_pipeplugin.data.sinks.base import Encoded
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.state.storage import Storage
 
-PartFields = tuple[str, int, int, int, int, bool]  # a journal stores plain tuples
+PartFields = tuple[str, int, int, int, int, bool, bytes]  # a journal stores plain tuples
 Locate = Callable[[int, int], Place]  # from a part's index and a record's origin
 
 
@@ -24,13 +24,32 @@ class Part(NamedTuple):
     checksum: int
     layout: int
     tiny: bool
+    held: bytes = b""  # its content, if that travels in the task's commits instead of a file
 
 
-def stage(encoded: Encoded, block: Block, folder: Storage, generation: int) -> PartFields:
+class Pocket:
+    """Room for one worker's smallest parts. A durable file for each would cost a small job most of its time."""
+
+    LARGEST_PART = 8 << 10
+
+    def __init__(self, room: int = 1 << 20) -> None:
+        self._room = room
+
+    def takes(self, size: int) -> bool:
+        if size > min(self._room, self.LARGEST_PART):
+            return False
+        self._room -= size
+        return True
+
+
+def stage(encoded: Encoded, block: Block, folder: Storage, generation: int, pocket: Pocket | None) -> PartFields:
     data, layout, tiny = encoded
     name = f"{generation}-{os.urandom(8).hex()}.part"
-    folder.write(name, [data, array("q", block.origins).tobytes()])
-    return name, len(block), len(data), xxh3_64_intdigest(data), layout, tiny
+    origins = array("q", block.origins).tobytes()
+    held = data + origins if pocket and pocket.takes(len(data) + len(origins)) else b""
+    if not held:
+        folder.write(name, [data, origins])
+    return name, len(block), len(data), xxh3_64_intdigest(data), layout, tiny, held
 
 
 @dataclass(frozen=True)
@@ -44,7 +63,7 @@ class Staged:
     def read(self, index: int) -> bytes:
         part = self.parts[index]
         try:
-            data = self.folder.read(part.name, 0, part.size)
+            data = part.held[: part.size] or self.folder.read(part.name, 0, part.size)
         except FileNotFoundError:
             raise InputChangedError(f"the staged part {part.name} is missing from {self.folder.url}") from None
         if xxh3_64_intdigest(data) != part.checksum:
@@ -56,7 +75,7 @@ class Staged:
         if self.locate is None:
             return f"record {sum(part.records for part in self.parts[:index]) + row + 1} of the output"
         part = self.parts[index]
-        return self.locate(index, array("q", self.folder.read(part.name, part.size))[row])
+        return self.locate(index, array("q", part.held[part.size :] or self.folder.read(part.name, part.size))[row])
 
     def groups(self, size: int) -> list[range]:
         """Runs of parts that fill files of about equal size, none much above `size`."""

@@ -68,10 +68,14 @@ class Source(ABC):
     def freeze(self, setting: Setting, taken: Set[bytes] = frozenset()) -> Any:
         """The input as it is now, less what other runs have taken, as a compact value that the codec can store."""
 
+    def freeze_again(self, setting: Setting, taken: Set[bytes]) -> Any:
+        """The same for a rerun: only what this run has taken."""
+        return self.freeze(setting)
+
     @abstractmethod
     def open(self, listing: Any, setting: Setting, *, verify: bool, arrow: bool = False) -> Chunks:
         """With `verify`, raises `InputChangedError` unless the listing still holds. `arrow` asks for tables."""
 
     def identities(self, listing: Any) -> list[bytes]:
-        """16 bytes for each thing in the listing, for later runs' `taken`."""
+        """Hashes of 16 bytes that stand for the things in the listing, for later runs' `taken`."""
         return []

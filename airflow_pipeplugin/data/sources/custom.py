@@ -25,6 +25,9 @@ class Custom(Source):
         keys = self._bind(self.list_fn, setting)()
         return tuple(key for key in keys if not taken or _identity(key) not in taken)
 
+    def freeze_again(self, setting: Setting, taken: Set[bytes]) -> tuple[Any, ...]:
+        return tuple(key for key in self.freeze(setting) if _identity(key) in taken)
+
     def open(self, listing: tuple[Any, ...], setting: Setting, *, verify: bool, arrow: bool = False) -> Chunks:
         return CustomChunks(listing, self._bind(self.read_fn, setting))
 

@@ -1,6 +1,12 @@
-"""One version of one input file. Every read makes sure that it still is that version."""
+"""One version of one input file. Every read makes sure that it still is that version.
 
+A size and an ETag tell that on an object store. On a disk, a copy may keep or restore the time of modification. The
+ctime then moves, but it also does for a chmod or a new link, and only the content can tell those from a rewrite.
+"""
+
+import hashlib
 import io
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +26,9 @@ class File:
     folder: "Storage"
     name: str
     size: int
-    version: Any
+    version: str
+    touched: int = 0  # the ctime, where that counts
+    digest: bytes | None = None  # of the content, where that was worth reading
     alias: str | None = None  # for a part of one of our datasets, which keeps its records when it is written again
     layout: Any = None  # how a large file is cut; None for one that is read whole
 
@@ -28,9 +36,26 @@ class File:
     def path(self) -> str:
         return f"{self.folder.url.removesuffix('/')}/{self.name}"
 
-    def identity(self) -> bytes:
-        mark = f"{self.folder.url}/{self.alias}" if self.alias else f"{self.path}\0{self.size}\0{self.version}"
-        return xxhash.xxh3_128_digest(mark.encode(errors="surrogateescape"))
+    def identities(self) -> list[bytes]:
+        """What a later run knows this version by."""
+        return [self._identity(), *(self._identity(proof) for proof in (self.touched, self.digest) if proof)]
+
+    def is_among(self, taken: Set[bytes]) -> bool:
+        """Reads the file only if all but its ctime fits."""
+        if self._identity() not in taken:
+            return False
+        if not self.touched or self._identity(self.touched) in taken:
+            return True
+        self.digest = self.read_digest()
+        return self._identity(self.digest) in taken
+
+    def _identity(self, proof: object = None) -> bytes:
+        name = (self.folder.url, self.alias) if self.alias else (self.path, self.size, self.version)
+        return xxhash.xxh3_128_digest(ascii((name, proof)).encode())
+
+    def read_digest(self) -> bytes:
+        with self.folder.open(self.name) as content:
+            return hashlib.file_digest(content, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
 
     def read(self, start: int, end: int) -> bytes:
         end = min(end, self.size)
@@ -72,6 +97,12 @@ class File:
                 f"{self.path} has changed: it was {self.size} bytes at version {self.version}, "
                 f"and is {now.size} bytes at version {now.version}"
             )
+        if self.touched and now.touched != self.touched:
+            if self.digest is None:
+                raise InputChangedError(f"{self.path} may have changed: a rewrite, chmod or link moved its ctime")
+            if self.digest != self.read_digest():
+                raise InputChangedError(f"{self.path} has changed, though it kept its size and time of modification")
+            self.touched = now.touched
 
     def failed_with(self, error: BaseException) -> bool:
         """Whether the error is the storage's. Libraries raise OSError for damaged content too."""

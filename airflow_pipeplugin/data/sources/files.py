@@ -19,6 +19,7 @@ from airflow_pipeplugin.data.stream import Setting
 # Opening a file costs about as much as reading this many bytes, which also bounds the files in a chunk.
 OPENING_COST = 4096
 PARALLEL_REQUESTS = 8
+DIGESTED_BYTES = 64 << 20  # more than this is not read an extra time just so that a retry can get past a chmod
 
 T = TypeVar("T")
 
@@ -36,9 +37,19 @@ class FileSource(Source):
             raise ValueError(f"{self.name}: chunk_bytes must be at least 1, not {self.chunk_bytes}")
 
     def freeze(self, setting: Setting, taken: Set[bytes] = frozenset()) -> bytes:
-        files = find_files(self.paths, setting, self.suffixes, may_be_empty=self.only_new)
-        if taken:
-            files = [file for file in files if file.identity() not in taken]
+        return self._listing([file for file in self._find(setting) if not (taken and file.is_among(taken))], setting)
+
+    def freeze_again(self, setting: Setting, taken: Set[bytes]) -> bytes:
+        return self._listing([file for file in self._find(setting) if file.is_among(taken)], setting)
+
+    def _find(self, setting: Setting) -> list[File]:
+        return find_files(self.paths, setting, self.suffixes, may_be_empty=self.only_new)
+
+    def _listing(self, files: list[File], setting: Setting) -> bytes:
+        on_disk = [file for file in files if file.touched]
+        if self.only_new or sum(file.size + OPENING_COST for file in on_disk) <= DIGESTED_BYTES:
+            for file in on_disk:
+                file.digest = file.digest or file.read_digest()
         largest = max(setting.largest_chunk, self.finest_cut)
         size = self.chunk_bytes or min(max(chunk_size(sum(map(self.estimate, files))), setting.smallest_chunk), largest)
         large = [file for file in files if self.estimate(file) > size]
@@ -53,7 +64,7 @@ class FileSource(Source):
         return self.chunks(files, size, arrow)
 
     def identities(self, listing: bytes) -> list[bytes]:
-        return [file.identity() for file in unpack(listing)[0]]
+        return [identity for file in unpack(listing)[0] for identity in file.identities()]
 
     def estimate(self, file: File) -> int:
         """Roughly how many bytes of records the file holds."""

@@ -11,6 +11,7 @@ import msgspec
 
 from airflow_pipeplugin.data.block import Block, Locate, Record
 from airflow_pipeplugin.data.sources.decoding import bad_byte
+from airflow_pipeplugin.data.sources.folders import JSONL
 from airflow_pipeplugin.data.sources.textual import TextualSource, reject
 
 MAX_DEPTH = 256
@@ -21,7 +22,7 @@ _ONE_A_LINE = "JSONL holds one whole object on each line, with no array around t
 @dataclass(frozen=True, kw_only=True)
 class Jsonl(TextualSource):
     name = "read_jsonl"
-    suffixes = ("jsonl", "ndjson", "jsonlines", "json")
+    suffixes = JSONL
 
     max_depth: int = MAX_DEPTH
 

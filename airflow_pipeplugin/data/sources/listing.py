@@ -3,6 +3,7 @@
 import os.path
 import zlib
 from collections import defaultdict
+from operator import attrgetter
 
 import msgspec
 
@@ -11,14 +12,13 @@ from airflow_pipeplugin.state.storage import Storage
 
 FEW_FILES = 8  # asking for this many one by one is cheaper than listing their folder
 
+_rest = attrgetter("size", "version", "touched", "digest", "alias", "layout")
+
 
 def pack(files: list[File], chunk_bytes: int) -> bytes:
     """As one run of bytes, the listing costs later commits nothing to compare, however long it is."""
     folders: dict[str, int] = {}
-    rows = [
-        (folders.setdefault(f.folder.url, len(folders)), os.fsencode(f.name), f.size, f.version, f.alias, f.layout)
-        for f in files
-    ]
+    rows = [(folders.setdefault(file.folder.url, len(folders)), os.fsencode(file.name), *_rest(file)) for file in files]
     return zlib.compress(msgspec.msgpack.encode((chunk_bytes, list(map(os.fsencode, folders)), rows)), 1)
 
 

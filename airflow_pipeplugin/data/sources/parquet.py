@@ -10,6 +10,7 @@ from airflow_pipeplugin.data.block import Block, Place, RecordError
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File, Window
 from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.folders import PARQUET
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +23,7 @@ LARGE_GROUP_BYTES = 32 << 20  # a larger row group is never held whole
 @dataclass(frozen=True, kw_only=True)
 class Parquet(FileSource):
     name = "read_parquet"
-    suffixes = ("parquet", "parq", "pq")
+    suffixes = PARQUET
     finest_cut = SLICE_BYTES
 
     columns: Sequence[str] | None = None

@@ -1,23 +1,19 @@
 """From the paths that a user gave to the files that they stand for."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from airflow_pipeplugin.data.dataset import Dataset
 from airflow_pipeplugin.data.references import Blob
-from airflow_pipeplugin.data.sinks import manifest
+from airflow_pipeplugin.data.sinks.manifest import is_part
 from airflow_pipeplugin.data.sources.file import File
+from airflow_pipeplugin.data.sources.folders import Group, data_in, is_data, is_marker, parts_of, singly
 from airflow_pipeplugin.data.stream import Setting
-from airflow_pipeplugin.state.storage import WILDCARD, FileInfo, Storage
-
-log = logging.getLogger(__name__)
-
-# What Spark, Hadoop and archivers leave beside the data. Other names with an underscore, like __init__.py, are data.
-NOT_DATA = {"_SUCCESS", "_metadata", "_common_metadata", "_temporary", "__MACOSX", "Thumbs.db"}
-
-Group = tuple[str, list[File]]  # files that keep their order, and the path by which they are sorted among others
+from airflow_pipeplugin.state.storage import WILDCARD, Storage
 
 
 def as_paths(given: Any) -> tuple[Any, ...]:
@@ -37,20 +33,18 @@ def as_paths(given: Any) -> tuple[Any, ...]:
 def find_files(paths: Sequence[Any], setting: Setting, suffixes: Sequence[str], *, may_be_empty: bool) -> list[File]:
     """Each file once, sorted by path. Datasets keep their places in the list, since their paths are not the user's."""
     files: list[File] = []
-    groups: list[Group] = []
-    folders: dict[str, Storage] = {}
-    for path in [*_resolve(paths, setting), None]:
-        if isinstance(path, str):
-            groups += _expand(path, folders, suffixes, may_be_empty)
-            continue
-        files += (file for _, group in sorted(groups, key=lambda group: group[0]) for file in group)
-        files += [] if path is None else _parts(path.storage, path.names())
-        groups = []
+    finder = _Finder(suffixes, may_be_empty, setting.sink_url)
+    for are_datasets, run in groupby(_resolve(paths, setting), lambda path: isinstance(path, Dataset)):
+        if are_datasets:
+            files += (part for dataset in run for part in parts_of(dataset.storage, dataset.names()))
+        else:
+            groups = sorted((group for path in run for group in finder.find(path)), key=itemgetter(0))
+            files += (file for _, group in groups for file in group)
     return list({file.path: file for file in files}.values())
 
 
-def _resolve(paths: Sequence[Any], setting: Setting) -> Iterator[str | Dataset]:
-    """Only what the user wrote is a template. A path that a blob holds is data."""
+def _resolve(paths: Sequence[Any], setting: Setting) -> Iterator[Any]:
+    """Strings and datasets. Only what the user wrote is a template. A path that a blob holds is data."""
     for given in paths:
         value = setting.render(given) if isinstance(given, str) else setting.resolve(given)
         for path in value if isinstance(value, list | tuple) else [value]:
@@ -61,22 +55,57 @@ def _resolve(paths: Sequence[Any], setting: Setting) -> Iterator[str | Dataset]:
             yield path if isinstance(path, Dataset) else os.fspath(path)
 
 
-def _expand(path: str, folders: dict[str, Storage], suffixes: Sequence[str], may_be_empty: bool) -> list[Group]:
-    parent, slash, name = path.rpartition("/")
-    if "*" not in path and name not in ("", ".", "..", "~") and not parent.endswith(":/"):
-        if (folder := folders.get(parent + slash)) is None:
-            folder = folders[parent + slash] = Storage.at(parent + slash)
+class _Finder:
+    def __init__(self, suffixes: Sequence[str], may_be_empty: bool, sink_url: str | None) -> None:
+        self.suffixes, self.may_be_empty, self.sink_url = suffixes, may_be_empty, sink_url
+        self.storage_at = cache(Storage.at)  # a long list of files has few folders
+
+    def find(self, path: str) -> list[Group]:
+        if groups := self._file(path):
+            return groups
+        if (cut := _start_of_pattern(path)) is not None:
+            root = Storage.at(path[:cut])
+            return self._without_own_output(root, self._glob(root, path[cut:]))
+        folder = Storage.at(path)
+        if (groups := data_in(folder, self.suffixes)) or (self.may_be_empty and folder.exists("")):
+            return self._without_own_output(folder, groups)
+        problem = "holds no files with data" if folder.exists("") else "does not exist"
+        raise FileNotFoundError(f"{folder.url} {problem}. Check the path, or wait for the input with a sensor")
+
+    def _file(self, path: str) -> list[Group]:
+        parent, slash, name = path.rpartition("/")
+        if "*" in path or name in ("", ".", "..", "~") or parent.endswith(":/"):
+            return []
+        folder = self.storage_at(parent + slash)
         try:
-            return _singly(folder, [folder.stat(name)])
+            info = folder.stat(name)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-            pass
-    if (cut := _start_of_pattern(path)) is not None:
-        return _glob(Storage.at(path[:cut]), path[cut:], suffixes)
-    folder = Storage.at(path)
-    if (groups := _folder(folder, suffixes)) or (may_be_empty and folder.exists("")):
+            return []
+        if folder.local_path and not info.size and not os.path.isfile(f"{folder.local_path}/{name}"):
+            raise ValueError(f"{path} is a pipe or a device, which a retry could not read again. Save it to a file")
+        return singly(folder, [info])
+
+    def _glob(self, root: Storage, pattern: str) -> list[Group]:
+        """The files that match, and the data in the folders that do."""
+        parts = pattern.rstrip("/").split("/")
+        found = [] if pattern.endswith("/") else root.glob(pattern)
+        groups = singly(root, [info for info in found if not is_marker(info.name)])
+        if "**" not in parts:
+            names = {"/".join(info.name.split("/")[: len(parts)]) for info in root.glob(f"{pattern}/**")}
+            names -= {info.name for info in found}
+            groups += [group for name in filter(is_data, names) for group in data_in(root / name, self.suffixes)]
+        if not groups:
+            raise FileNotFoundError(f"no file matches {pattern} in {root.url}. Check it, or wait with a sensor")
         return groups
-    problem = "holds no files" if folder.exists("") else "does not exist"
-    raise FileNotFoundError(f"{folder.url} {problem}. Check the path, or wait for the input with a sensor")
+
+    def _without_own_output(self, searched: Storage, groups: list[Group]) -> list[Group]:
+        """A pipe that writes somewhere below its input would otherwise read its last output too."""
+        if self.sink_url in (None, searched.url):
+            return groups
+        return [(key, [file for file in files if not self._is_own(file)]) for key, files in groups]
+
+    def _is_own(self, file: File) -> bool:
+        return file.path.rpartition("/")[0] == self.sink_url and is_part(file.name)
 
 
 def _start_of_pattern(path: str) -> int | None:
@@ -88,83 +117,3 @@ def _start_of_pattern(path: str) -> int | None:
             return start
         start = end + 1
     return None
-
-
-def _glob(root: Storage, pattern: str, suffixes: Sequence[str]) -> list[Group]:
-    """The files that match, and the data in the folders that do. One with an extension, like *.csv, means files."""
-    parts = pattern.rstrip("/").split("/")
-    found = [] if pattern.endswith("/") else root.glob(pattern)
-    groups = _singly(root, [info for info in found if NOT_DATA.isdisjoint(info.name.split("/"))])
-    if "**" not in parts and not (groups and "." in parts[-1]):
-        names = {"/".join(info.name.split("/")[: len(parts)]) for info in root.glob(f"{pattern}/**")}
-        names -= {info.name for info in found}
-        groups += [group for name in names if _is_data(name) for group in _folder(root / name, suffixes)]
-    if not groups:
-        raise FileNotFoundError(f"no file matches {pattern} in {root.url}. Check the pattern, or wait with a sensor")
-    return groups
-
-
-def _folder(folder: Storage, suffixes: Sequence[str]) -> list[Group]:
-    """The data files at any depth. Of a dataset that we published, they are the parts of its current version."""
-    found = folder.walk()
-    marker = f"/{manifest.FOLDER}/"
-    roots = {f"/{info.name}".partition(marker)[0] for info in found if marker in f"/{info.name}"}
-    datasets = {
-        root: parts
-        for root in roots
-        if _is_data(root)
-        and (parts := _published(folder / root[1:] if root else folder)) is not None
-        and all(_has_suffix(part.name, suffixes) for part in parts)
-    }
-    inside = tuple(f"{root}/" for root in datasets)
-    loose = [info for info in found if _is_data(info.name) and not f"/{info.name}".startswith(inside)]
-    groups = [(f"{folder.url.removesuffix('/')}{root}/", parts) for root, parts in datasets.items()]
-    return groups + _singly(folder, _of_format(folder, loose, suffixes, fall_back=not datasets))
-
-
-def _is_data(name: str) -> bool:
-    return not any(part.startswith(".") or part in NOT_DATA for part in name.split("/"))
-
-
-def _has_suffix(name: str, suffixes: Sequence[str]) -> bool:
-    return not suffixes or any(suffix in suffixes for suffix in name.rpartition("/")[2].lower().split(".")[1:])
-
-
-def _of_format(folder: Storage, found: list[FileInfo], suffixes: Sequence[str], fall_back: bool) -> list[FileInfo]:
-    """A README beside the data is not data. Where no name shows the format, as with part-00000, all files count."""
-    fitting = [info for info in found if _has_suffix(info.name, suffixes)]
-    if fall_back and not fitting:
-        return found
-    if others := sorted(set(found) - set(fitting)):
-        log.warning(
-            "Leaving out %d files of %s that are not .%s, such as %s",
-            len(others),
-            folder.url,
-            suffixes[0],
-            others[0].name,
-        )
-    return fitting
-
-
-def _published(folder: Storage) -> list[File] | None:
-    """A part vanishes only when a newer version has been published, so then that version is read."""
-    names = manifest.current_files(folder)
-    while names is not None:
-        try:
-            return _parts(folder, names)
-        except FileNotFoundError:
-            if names == (names := manifest.current_files(folder)):
-                raise
-    return None
-
-
-def _parts(folder: Storage, names: Sequence[str]) -> list[File]:
-    found = {info.name: info for info in folder.walk(recursive=any("/" in name for name in names))}
-    if missing := [name for name in names if name not in found]:
-        raise FileNotFoundError(f"{missing[0]} of the dataset in {folder.url} has vanished. Write the dataset again")
-    return [File(folder, name, found[name].size, found[name].version, manifest.identity(name)) for name in names]
-
-
-def _singly(folder: Storage, found: Sequence[FileInfo]) -> list[Group]:
-    files = (File(folder, info.name, info.size, info.version) for info in found)
-    return [(file.path, [file]) for file in files]

@@ -54,3 +54,23 @@ def test_a_part_that_was_only_widened_is_not_new(tmp_path):
     assert [row for n in range(len(chunks)) for row in chunks.read(next(chunks.split(n))).records()] == [
         {"n": 2, "late": "x"}
     ]
+
+
+@pytest.mark.parametrize("pattern", ["", "/*", "/**/*.jsonl"])
+def test_a_pipe_that_writes_below_its_input_does_not_read_its_own_output(tmp_path, pattern):
+    folder = write(tmp_path / "data" / "a.jsonl", '{"n": 1}').parent
+    pipe = read_jsonl(f"{folder}{pattern}").write_jsonl(folder / "out")
+    assert [len(pipe.run(workers=0, workspace=tmp_path / "w")) for _ in range(2)] == [1, 1]
+
+
+def test_a_pipe_may_read_its_own_folder_by_naming_it(tmp_path):
+    new, out = write(tmp_path / "a.jsonl", '{"n": 1}'), tmp_path / "out"
+    read_jsonl(new).write_jsonl(out).run(workers=0, workspace=tmp_path / "w")
+    assert len(read_jsonl([out, new]).write_jsonl(out).run(workers=0, workspace=tmp_path / "w")) == 2
+
+
+def test_a_file_that_was_put_into_a_datasets_folder_is_named_in_the_log(tmp_path, caplog):
+    sinks.write(JsonlSink(str(tmp_path / "out")), [[{"n": 1}]], tmp_path / "workspace")
+    write(tmp_path / "out" / "mine.jsonl", '{"n": 2}')
+    assert records(read_jsonl(tmp_path / "out")) == [{"n": 1}]
+    assert "mine.jsonl" in caplog.text

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from airflow_pipeplugin import read_csv, read_files, read_jsonl, read_text
+from airflow_pipeplugin.data.sources import files
 from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from airflow_pipeplugin.state.local import LocalStorage
@@ -25,9 +26,20 @@ def bytes_read(monkeypatch):
 
 
 def rewrite_at_the_same_size(path):
-    before = path.stat().st_mtime_ns
+    before = path.stat()
     path.write_bytes(path.read_bytes().replace(b"1", b"2"))
-    os.utime(path, ns=(before, before + 1000))
+    until_the_ctime_moves(path, before, lambda: os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns)))
+
+
+def change_mode_and_link(path):
+    until_the_ctime_moves(path, path.stat(), lambda: path.chmod(0o640))
+    os.link(path, path.parent / f".{os.urandom(4).hex()}")
+
+
+def until_the_ctime_moves(path, before, act):
+    act()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        act()
 
 
 def read_all(source, listing, verify):
@@ -59,7 +71,7 @@ def test_small_files_are_packed(tmp_path):
     read = blocks(read_text(tmp_path))
     assert len(read) < 600
     assert [record["text"] for block in read for record in block.records()] == list(map(str, range(3000)))
-    assert len(read_text(tmp_path).source.freeze(Setting())) < 3000 * 20
+    assert len(read_text(tmp_path).source.freeze(Setting())) < 3000 * 40  # half of it is the digest
 
 
 @pytest.mark.parametrize("reader", [read_jsonl, read_csv, read_text])
@@ -122,4 +134,51 @@ def test_a_file_is_the_same_by_whatever_path_it_is_reached(tmp_path, monkeypatch
     path = write(tmp_path / "in" / "a.jsonl", LINE)
     monkeypatch.chdir(tmp_path)
     sources = [read_jsonl(way).source for way in [path, "in", "./in/", "*/*.jsonl", "in/../in/a.jsonl"]]
-    assert len({identity for source in sources for identity in source.identities(source.freeze(Setting()))}) == 1
+    assert len({tuple(source.identities(source.freeze(Setting()))) for source in sources}) == 1
+
+
+def test_a_chmod_or_a_new_link_is_no_change(tmp_path):
+    source = read_jsonl(path := write(tmp_path / "a.jsonl", LINE)).source
+    listing = source.freeze(Setting())
+    change_mode_and_link(path)
+    assert read_all(source, listing, verify=True) == [{"n": 1}]
+
+
+def test_a_rewrite_is_found_in_an_input_too_large_to_digest(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "DIGESTED_BYTES", 0)
+    source = read_jsonl(path := write(tmp_path / "a.jsonl", LINE)).source
+    listing = source.freeze(Setting())
+    rewrite_at_the_same_size(path)
+    with pytest.raises(InputChangedError, match="may have changed"):
+        source.open(listing, Setting(), verify=True)
+
+
+def test_only_new_takes_a_rewritten_file_again_but_not_one_with_a_new_mode(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "DIGESTED_BYTES", 0)
+    path = write(tmp_path / "in" / "a.jsonl", LINE)
+    pipe = read_jsonl(path.parent, only_new=True).write_jsonl()
+
+    def night(name):
+        return [record["n"] for record in pipe.run(workers=0, workspace=tmp_path / "w", run_id=name)]
+
+    assert night("monday") == [1]
+    change_mode_and_link(path)
+    assert night("tuesday") == []
+    rewrite_at_the_same_size(path)
+    assert night("wednesday") == [2]
+
+
+def test_a_rerun_gets_its_own_files_even_after_a_chmod(tmp_path):
+    source = read_jsonl(write(tmp_path / "a.jsonl", LINE).parent, only_new=True).source
+    taken = set(source.identities(source.freeze(Setting())))
+    change_mode_and_link(tmp_path / "a.jsonl")
+    write(tmp_path / "later.jsonl", '{"n": 2}')
+    listing = source.freeze_again(Setting(), taken)
+    assert (read_all(source, listing, verify=True), len(source.identities(listing))) == ([{"n": 1}], len(taken))
+
+
+def test_files_that_were_taken_and_not_touched_since_are_not_opened(tmp_path, monkeypatch):
+    source = read_jsonl(write(tmp_path / "a.jsonl", LINE), only_new=True).source
+    taken = set(source.identities(source.freeze(Setting())))
+    monkeypatch.setattr(LocalStorage, "open", None)
+    assert source.identities(source.freeze(Setting(), taken)) == []

@@ -34,13 +34,13 @@ def test_each_chunk_of_a_large_file_is_one_ranged_request(s3):
     assert [bool(request.range) for request in fetches(s3)] == [True] * 4
 
 
-def test_freezing_and_verifying_many_files_takes_a_listing_each(s3):
+def test_freezing_and_verifying_many_files_takes_only_listings(s3):
     for number in range(20):
         Storage.at(s3.url).write(f"in/{number:02}.txt", b"%d" % number)
     pipe = read_text(f"{s3.url}/in/*.txt", chunk_bytes=1000)
     s3.requests.clear()
     open_chunks(pipe)
-    assert len(s3.requests) == 2
+    assert len(s3.requests) == 3  # the files that match, the folders that do, and the check
     assert [record["text"] for record in records(pipe)] == list(map(str, range(20)))
 
 

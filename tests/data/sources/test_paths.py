@@ -1,3 +1,4 @@
+import gzip
 import os
 
 import pytest
@@ -43,6 +44,40 @@ def test_a_folders_files_of_other_formats_are_left_out_and_named_in_the_log(tmp_
     write(tmp_path / "README.md", "# Data")
     assert len(records(read_jsonl(tmp_path))) == 3
     assert "README.md" in caplog.text
+
+
+def test_data_whose_name_shows_no_format_is_read_beside_data_whose_name_does(tmp_path):
+    for name in ["a.jsonl", "b.JSON", "c.jsonl.1", "part-00000", "events.2026-03-01"]:
+        write(tmp_path / name, '{"n": 1}')
+    write(tmp_path / "d.gz", gzip.compress(b'{"n": 1}'))
+    assert len(records(read_jsonl(tmp_path))) == 6
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.tmp", "a.jsonl.bak", "a.jsonl~", "a.jsonl.md5", "LICENSE", "_started_7"])
+def test_copies_checksums_and_files_on_their_way_are_not_data(tmp_path, name):
+    write(tmp_path / name, '{"n": 2}')
+    assert records(read_jsonl(tmp_path, only_new=True)) == []
+    write(tmp_path / "a.jsonl", '{"n": 1}')
+    assert records(read_jsonl(tmp_path)) == [{"n": 1}]
+
+
+@pytest.mark.parametrize("name", ["b.txt", "b.log", "b.jsonl.zip"])
+def test_a_file_that_may_be_data_is_not_passed_over(tmp_path, name):
+    write(tmp_path / name, '{"n": 2}')
+    assert records(read_jsonl(tmp_path)) == [{"n": 2}]
+    write(tmp_path / "a.jsonl", '{"n": 1}')
+    with pytest.raises(ValueError, match=rf"holds {name} beside .*/\*\* for all"):
+        records(read_jsonl(tmp_path))
+
+
+def test_a_glob_with_an_extension_matches_the_folders_that_spark_names_so(tree):
+    assert texts(f"{tree('a.txt/part-0', 'b.txt')}/*.txt") == ["a.txt/part-0", "b.txt"]
+
+
+def test_a_named_pipe_is_not_taken_for_an_empty_file(tmp_path):
+    os.mkfifo(tmp_path / "a")
+    with pytest.raises(ValueError, match="is a pipe"):
+        texts(tmp_path / "a")
 
 
 def test_files_without_extensions_are_all_read(tmp_path):

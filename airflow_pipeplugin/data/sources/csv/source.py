@@ -14,6 +14,7 @@ from airflow_pipeplugin.data.sources.csv.rows import convert, read_rows
 from airflow_pipeplugin.data.sources.csv.tables import plain_table
 from airflow_pipeplugin.data.sources.decoding import bad_byte
 from airflow_pipeplugin.data.sources.file import File
+from airflow_pipeplugin.data.sources.folders import CSV
 from airflow_pipeplugin.data.sources.lines import last_line, split_lines, too_long
 from airflow_pipeplugin.data.sources.textual import HEAD_BYTES, TextualSource, reject
 
@@ -26,7 +27,7 @@ _BAD_QUOTES = (
 @dataclass(frozen=True, kw_only=True)
 class Csv(TextualSource):
     name = "read_csv"
-    suffixes = ("csv", "tsv")
+    suffixes = CSV
 
     delimiter: str | None = None
     skip_rows: int = 0
