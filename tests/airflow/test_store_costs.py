@@ -1,4 +1,4 @@
-"""The requests for each chunk, from which docs/deployment.md works out what a terabyte costs."""
+"""The requests for each chunk, as docs/deployment.md describes them."""
 
 import json
 import random
@@ -27,10 +27,9 @@ def requests_for(s3, chunks, shards):
 
 @pytest.mark.parametrize(
     ("shards", "documented"),
-    [(1, {"GET": 2, "HEAD": 1, "PUT": 1, "DELETE": 1}), (2, {"GET": 4, "HEAD": 3, "PUT": 2, "DELETE": 2})],
+    [(1, {"GET": 2, "HEAD": 1, "PUT": 1, "DELETE": 1}), (2, {"GET": 3, "HEAD": 2, "PUT": 2, "DELETE": 2})],
 )
 def test_a_chunk_costs_no_more_requests_than_documented(s3, shards, documented):
     extra = requests_for(s3, 24, shards) - requests_for(s3, 4, shards)
-    print(f"requests for each chunk, with {shards} shards:", {method: count / 20 for method, count in extra.items()})
     assert extra["GET"] >= 20
     assert {method: count for method, count in extra.items() if round(count / 20) > documented[method]} == {}
