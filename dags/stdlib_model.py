@@ -19,7 +19,7 @@ NUMBERS = {symbol: number for number, symbol in enumerate(SYMBOLS)}
 CONTEXT = 8  # how many tokens the model looks back
 
 # These tasks take seconds, so they commit far more often than the default of every five.
-job = Job("stdlib_model", max_epochs=12, seed=7, params={"rate": 8.0}, commit_every=0.1)
+job = Job("stdlib_model", max_epochs=8, seed=7, params={"rate": 8.0}, commit_every=0.1)
 
 
 def functions(file):
@@ -95,7 +95,7 @@ def loss(ctx, corpus, model, scratch):
 
 @job.stop_when
 def no_longer_improving(loss: History):
-    return len(loss) > 1 and loss[-1] > 0.99 * loss[-2]
+    return len(loss) > 1 and loss[-1] > 0.98 * loss[-2]
 
 
 @job.download.task(outputs=["best_epoch", "best_model"])

@@ -158,6 +158,7 @@ def test_a_paused_older_attempt_that_wakes_commits_nothing(scene):
         supervisor.suspend()  # as if their machine had frozen: nobody is left to stop the task
         older.suspend()
         scene.mark_failed("epoch.add", epoch=1)
+        assert run.wait() == "failed"
         scene.clear("epoch.add", epoch=1)
         scene.held("attempt_2_at_2")
         scene.control.unset("attempt_1_at_1")
