@@ -99,7 +99,8 @@ class Pipe:
         """A pipe for each named share. A key falls in the same share in every run."""
         if not shares:
             raise TypeError("split needs named shares, such as split('id', train=0.9, val=0.1)")
-        return {part: self._then(Split(key, part=part, shares=shares)) for part in shares}
+        depth = sum(isinstance(stage, Split) for stage in self.stages)
+        return {part: self._then(Split(key, part=part, shares=shares, depth=depth)) for part in shares}
 
     def skip_errors(self, limit: float) -> Pipe:
         """Set the whole pipe's bad records aside, up to a count or to a fraction below 1 of the records read."""

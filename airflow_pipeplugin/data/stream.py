@@ -40,9 +40,7 @@ class Setting:
         """What a `Blob` or `Conn` stands for; any other value as it is."""
         if isinstance(value, Blob):
             if value.name not in self.blobs:
-                raise LookupError(
-                    f"the blob {value.name!r} has a value only in a job; by itself, give a pipe the value"
-                )
+                raise LookupError(f"the blob {value.name!r} has a value only in a job; outside one, pass the value")
             return self.blobs[value.name]
         if isinstance(value, Conn):
             return connections.provider().connection(value.conn_id)

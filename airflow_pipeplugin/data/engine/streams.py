@@ -153,9 +153,11 @@ class Writing(Collecting):
 
 
 def writing(pipe: Pipe, setting: Setting) -> Finish:
+    from airflow_pipeplugin.data.sinks.staging import Pocket
+
     assert pipe.sink is not None
     assert setting.parts is not None
-    write = partial(pipe.sink.write, parts=setting.parts, generation=setting.generation)
+    write = partial(pipe.sink.write, parts=setting.parts, generation=setting.generation, pocket=Pocket())
     return Finish(write, writes=True, needs_dicts=True, arrow=pipe.sink.arrow, load=pipe.sink.prepare)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 if TYPE_CHECKING:
@@ -83,6 +84,8 @@ def require_count(value: object, what: str, least: int = 1) -> None:
 def require_callable(value: object, stage: str) -> None:
     if not callable(value):
         raise TypeError(f"{stage} takes a function or a class, not {value!r}")
+    if any(map(iscoroutinefunction, (value, value.__call__))):
+        raise TypeError(f"{stage} cannot await {value!r}; give a plain function, which may call asyncio.run")
 
 
 def leaves(value: Any) -> Iterator[Any]:

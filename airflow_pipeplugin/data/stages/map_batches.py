@@ -57,8 +57,8 @@ def _spans(whole: range, size: int) -> Iterator[range]:
 
 
 def _as_data(result: Any) -> Data:
-    if isinstance(result, list):
-        return result
+    if isinstance(result, list | Iterator):
+        return list(result)
     if isinstance(result, Mapping):
         columns = {name: _as_values(name, column) for name, column in result.items()}
         lengths = {name: len(values) for name, values in columns.items()}
@@ -75,7 +75,8 @@ def _as_data(result: Any) -> Data:
 def _as_values(name: str, column: Any) -> list[Any]:
     if hasattr(column, "to_pylist"):
         return list(column.to_pylist())
-    if getattr(column, "ndim", None) == 1:
+    # `tolist` would turn numpy's nanosecond times into plain numbers.
+    if getattr(column, "ndim", None) == 1 and getattr(column.dtype, "kind", "") not in ("M", "m"):
         return list(column.tolist())
     if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
         raise TypeError(f"column {name!r} is one {type(column).__name__}; return a value for each record")

@@ -20,6 +20,7 @@ class Split(Keyed):
     name = "split"
     part: str = field(kw_only=True)
     shares: Mapping[str, float] = field(kw_only=True)
+    depth: int = field(default=0, kw_only=True)  # how many splits come before it
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -27,17 +28,14 @@ class Split(Keyed):
             raise ValueError(f"split: the shares must be fractions that add up to 1, not {dict(self.shares)}")
 
     def apply(self, rows: Rows, fn: Function) -> Rows:
-        low, high = self._bounds()
-        hashes, picks = self.hashes(rows, fn)
-        return rows.select([pick for pick, value in zip(picks, hashes, strict=True) if low <= value < high])
+        from xxhash import xxh3_64_intdigest
 
-    def _bounds(self) -> tuple[bytes, bytes]:
         names = sorted(self.shares)  # so that the order in which they are written moves no record
         ends = [0.0, *accumulate(self.shares[name] for name in names)]
         start = names.index(self.part)
-        low, high = (_hash_at(end / ends[-1]) for end in ends[start : start + 2])
-        return low, high
-
-
-def _hash_at(fraction: float) -> bytes:
-    return b"\xff" * 17 if fraction >= 1 else int(fraction * 2**64).to_bytes(8)
+        low, high = (int(end / ends[-1] * 2**64) for end in ends[start : start + 2])
+        # A share that is split again must not meet the same numbers, as it holds only a range of them.
+        salt = xxh3_64_intdigest(repr((names, self.depth)).encode())
+        hashes, picks = self.hashes(rows, fn)
+        numbers = (xxh3_64_intdigest(value, salt) for value in hashes)
+        return rows.select([pick for pick, number in zip(picks, numbers, strict=True) if low <= number < high])

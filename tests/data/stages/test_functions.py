@@ -9,7 +9,7 @@ import pytest
 from airflow_pipeplugin import Blob, Conn, from_items
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.state import connections
-from tests.support.pipes import feed, jsonl, numbered, numbers
+from tests.support.pipes import feed, jsonl, numbered, numbers, setting_in, write
 
 
 class Tagger:
@@ -107,3 +107,39 @@ def test_map_batches_gives_tables():
 def test_a_wrong_result_is_explained(stage, fn, message):
     with pytest.raises((TypeError, ValueError), match=f"{message}.*from_items, line 1"):
         list(getattr(from_items(numbered(1)), stage)(fn))
+
+
+def test_flat_map_may_yield_one_dict_again_and_again():
+    def words(record):
+        for record["word"] in "ab":
+            yield record
+
+    assert list(from_items([{}]).flat_map(words)) == [{"word": "a"}, {"word": "b"}]
+
+
+def test_map_batches_keeps_numpy_times_and_may_yield_records():
+    times = np.array(["2020-01-01"], "M8[ns]")
+    dataset = from_items([{}]).map_batches(lambda _: {"at": times}).write_parquet().run()
+    assert str(dataset.schema.field("at").type) == "timestamp[ns]"
+    assert numbers(from_items(numbered(3)).map_batches(lambda batch: ({"n": n} for n in batch["n"]))) == [0, 1, 2]
+
+
+def test_an_async_function_is_refused_since_its_result_would_always_be_true():
+    class Judge:
+        async def __call__(self, record):
+            return False
+
+    for judge in (Judge, Judge(), Judge().__call__):
+        with pytest.raises(TypeError, match="cannot await"):
+            from_items([]).filter(judge)
+
+
+def test_a_blob_outside_a_job_is_explained():
+    with pytest.raises(LookupError, match="'cut' has a value only in a job"):
+        list(from_items([{}]).map(dict, args={"cut": Blob("cut")}))
+
+
+def test_a_small_job_stages_no_file_for_each_of_its_tiny_chunks(tmp_path):
+    pipe = from_items(numbered(1000)).map(dict).write_parquet(tmp_path / "out")
+    assert numbers(write(pipe, setting_in(tmp_path), stops=[100])) == list(range(1000))
+    assert not list(tmp_path.rglob("*.part"))
