@@ -15,6 +15,7 @@ from airflow_pipeplugin.data.engine.layout import CALLS_A_WINDOW, FINE_CHUNK_BYT
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.memory import Memory
 from airflow_pipeplugin.data.engine.mixer import Mixer
+from airflow_pipeplugin.data.engine.places import Places
 from airflow_pipeplugin.data.engine.rolling import Rolling
 from airflow_pipeplugin.data.engine.work import SENDING, Finish, Step
 from airflow_pipeplugin.data.sources.base import Chunks, Source
@@ -51,6 +52,7 @@ class Assembly:
         self._frozen: State = outer._frozen if outer else dict(state["frozen"] if state else {})
         # Only a task that ends in a sink is sure to find its staged files again.
         self._lasting = setting if self._root.pipe.sink else replace(setting, parts=None)
+        self.places: Places = outer.places if outer else Places()
         self._inputs: dict[int, Assembly] = {}
         self._seen: dict[str, Seen] = {}
         self._chunks: Chunks | None = None
@@ -69,7 +71,9 @@ class Assembly:
         if finish is SENDING and not segment.calls_functions:
             setting = replace(setting, workers=0)  # its records go to this process anyway
         limit = replace(self.limit, whole=steps is None)
-        return Flow(inlet, segment.steps, finish, setting, state, limit=limit, make_decider=self.decider)
+        return Flow(
+            inlet, segment.steps, finish, setting, state, limit=limit, find=self.places.find, make_decider=self.decider
+        )
 
     def segment(self, finish: Finish, steps: Sequence[Step] | None = None) -> Segment:
         steps = self.steps if steps is None else steps
@@ -84,7 +88,8 @@ class Assembly:
             if fresh:
                 self._frozen[self._label] = {"listing": self._freeze(source)}
             listing, arrow = self._frozen[self._label]["listing"], segment.wants_tables(finish.arrow)
-            self._chunks = source.open(listing, self.setting, verify=verify and not fresh, arrow=arrow)
+            chunks = source.open(listing, self.setting, verify=verify and not fresh, arrow=arrow)
+            self._chunks = self.places.deferred(chunks, self._label)
         if isinstance(self._chunks, IterableChunks):
             self._chunks.grain = segment.grain
         if isinstance(self._chunks, IndexedChunks):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.engine.limit import Limit
+from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
 from airflow_pipeplugin.data.stages.base import Decider, Scan, map_leaves
@@ -75,6 +76,7 @@ class Flow:
         state: dict[str, Any] | None,
         *,
         limit: Limit,
+        find: Find,
         make_decider: Callable[[Step, Any], Decider],
     ) -> None:
         self._resumed = state is not None
@@ -86,7 +88,7 @@ class Flow:
             "done": False,
         }
         self.inlet, self.finish = inlet, finish
-        self._steps, self._setting, self._limit = steps, setting, limit
+        self._steps, self._setting, self._limit, self._find = steps, setting, limit, find
         self._token: str = state.get("token", "")  # tells the slices of this pass from those before a start-over
         self.read: int = state["read"]
         self.rejected: int = state["rejected"]
@@ -162,7 +164,7 @@ class Flow:
             for number, stage in self._steps
         ]
         inlet, seed, skipping = self.inlet, self._setting.seed, self._limit.skipping
-        return Work(inlet.reader(), steps, self.finish, seed, skipping, inlet.bad_is_skipped, self._shelf())
+        return Work(inlet.reader(), steps, self.finish, seed, skipping, inlet.bad_is_skipped, self._find, self._shelf())
 
     def _shelf(self) -> Shelf | None:
         parts, allow_pickle = self._setting.parts, self._setting.allow_pickle
@@ -178,4 +180,6 @@ class Flow:
         return answer
 
     def _describe(self, item: Item) -> str:
+        if isinstance(item.chunk, Block) and len(item.chunk):
+            return f"{self._find(item.chunk.place(0))} and {len(item.chunk) - 1} more records"
         return "the end of the input" if item.position is None else self.inlet.reader().describe(item.chunk)

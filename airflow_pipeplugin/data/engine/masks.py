@@ -4,26 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from itertools import accumulate, compress
 from typing import Any
 
-from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.engine.barrier import Spill, Spilled
 from airflow_pipeplugin.data.engine.flow import Inlet
-from airflow_pipeplugin.data.engine.work import Finish, Item, Position
+from airflow_pipeplugin.data.engine.work import Item, Position
 from airflow_pipeplugin.data.stages.columns import pick
-from airflow_pipeplugin.data.stages.rows import place_in
 from airflow_pipeplugin.data.stages.seen import HashLog, Seen
 from airflow_pipeplugin.data.staging import Staged, load, stage
 from airflow_pipeplugin.data.stream import Progress, Setting
 
 State = dict[str, Any]
-
-
-def without_places(finish: Finish) -> Finish:
-    """For each record's place, it stages only its index in the chunk as that was read."""
-    return replace(finish, make=lambda block: finish.make(replace(block, locate=partial(Place, ""))))
 
 
 class Deciding:
@@ -64,17 +57,14 @@ class Deciding:
 
 
 class Masked(Inlet):
-    """One shard's staged records that dedup keeps. They retain their positions, and so their seeds.
-
-    If they were staged `without_places`, `earlier` is the inlet that they came from, which an error reads again.
-    """
+    """One shard's staged records that dedup keeps. They retain their positions, and so their seeds."""
 
     bad_is_skipped = True
 
-    def __init__(self, mask: Staged, setting: Setting, state: State | None, earlier: Inlet | None) -> None:
+    def __init__(self, mask: Staged, setting: Setting, state: State | None) -> None:
         content = load(mask, setting)
         self._positions: list[Position] = [position for position, _ in content["parts"]]
-        self._reader = _Masking(content["parts"], content["mask"], setting, earlier)
+        self._reader = _Masking([staged for _, staged in content["parts"]], content["mask"], setting)
         self._next: int = state["next"] if state else 0
 
     def reader(self) -> _Masking:
@@ -97,17 +87,11 @@ class Masked(Inlet):
 
 
 class _Masking(Spilled):
-    def __init__(
-        self, parts: Sequence[tuple[Position, Spill]], mask: bytes, setting: Setting, earlier: Inlet | None
-    ) -> None:
-        super().__init__([spill for _, spill in parts], setting)
-        self._parts, self._mask, self._earlier = parts, mask, earlier
-        self._starts = list(accumulate((records for _, (_, records) in parts), initial=0))
+    def __init__(self, files: Sequence[Spill], mask: bytes, setting: Setting) -> None:
+        super().__init__(files, setting)
+        self._mask, self._starts = mask, list(accumulate((records for _, records in files), initial=0))
 
     def read(self, chunk: int) -> Block:
         block = super().read(chunk)
-        if self._earlier:
-            as_read, staged = cache(partial(self._earlier.read_again, self._parts[chunk][0])), block.locate
-            block.locate = lambda origin: place_in(as_read(), staged(origin).line)
         kept = list(compress(range(len(block)), self._mask[self._starts[chunk] : self._starts[chunk + 1]]))
         return replace(block, data=pick(block.data, kept), origins=kept)

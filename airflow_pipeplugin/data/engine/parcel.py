@@ -11,18 +11,17 @@ from airflow_pipeplugin.data.block import Block, Place, Rejected
 
 Parcel = dict[str, Any]
 
-LINES = 1 << 40  # more than any file has
-
 
 def pin(block: Block) -> tuple[list[str], list[int]]:
     """The files that a block's records come from, and each record's place as one number."""
     places = list(map(block.locate, block.origins))
     files = {file: number for number, file in enumerate(dict.fromkeys(place.file for place in places))}
-    return list(files), [files[file] * LINES + line for file, line in places]
+    return list(files), [line * len(files) + files[file] for file, line in places]
 
 
 def unpin(files: Sequence[str], place: int) -> Place:
-    return Place(files[place // LINES], place % LINES)
+    line, number = divmod(place, len(files))
+    return Place(files[number], line)
 
 
 def wrap(block: Block) -> Parcel:
@@ -44,4 +43,4 @@ class Carried:
         return chunk
 
     def describe(self, chunk: Block) -> str:
-        return f"{chunk.place(0)} and {len(chunk) - 1} more records" if len(chunk) else "an empty chunk"
+        return f"{len(chunk)} records"

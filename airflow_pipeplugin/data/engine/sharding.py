@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.data.block import Block, Rejected
@@ -12,12 +11,11 @@ from airflow_pipeplugin.data.engine.assembly import Assembly, State
 from airflow_pipeplugin.data.engine.barrier import spilling
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
-from airflow_pipeplugin.data.engine.masks import Deciding, Masked, without_places
+from airflow_pipeplugin.data.engine.masks import Deciding, Masked
 from airflow_pipeplugin.data.engine.shards import PhaseStream, numbered
 from airflow_pipeplugin.data.engine.streams import Collecting, publish, writing
 from airflow_pipeplugin.data.engine.windows import share
 from airflow_pipeplugin.data.engine.work import Finish, Position
-from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.seen import HashLog, Seen
 from airflow_pipeplugin.data.stream import Progress, Setting
@@ -33,15 +31,17 @@ class Sharding:
         self._assembly = Assembly(pipe, setting, earlier["freeze"][0] if "freeze" in earlier else None)
         self._writing = writing(pipe, setting)
         self._dedups = [step for step in self._assembly.steps if isinstance(step.stage, Dedup)]
+        # The first phase lists the input here. Each read checks its own file, so no shard needs to look at them all.
+        units = self._assembly.units(self._assembly.segment(self._writing), self._writing, verify=False)
+        assert units is not None
+        self._units = units
 
     def freeze(self) -> PhaseStream:
-        _ = self._units  # lists the input
         return _AtOnce(self._assembly.state)
 
     def hash(self, turn: int, shard: int, state: State | None) -> PhaseStream:
         """Run the stages up to a dedup, and stage the records beside their hashes, so that no function runs twice."""
-        finish = without_places(spilling(self._setting)) if self._units.slow_places else spilling(self._setting)
-        return _Shard(self._flow(turn, shard, finish, state), state)
+        return _Shard(self._flow(turn, shard, spilling(self._setting), state), state)
 
     def decide(self, turn: int, state: State | None) -> PhaseStream:
         seen = self._seen(turn, state["seen"] if state else None)
@@ -79,22 +79,14 @@ class Sharding:
             self._setting,
             state,
             limit=replace(self._assembly.limit, whole=False),
+            find=self._assembly.places.find,
             make_decider=lambda _, saved: HashLog(saved, self._setting),
         )
 
     def _inlet(self, turn: int, shard: int, state: State | None) -> Inlet:
         if turn:
-            mask = self._earlier[numbered("decide", turn - 1)][0]["masks"][shard]
-            earlier = self._inlet(turn - 1, shard, None) if self._units.slow_places else None
-            return Masked(mask, self._setting, state, earlier)
+            return Masked(self._earlier[numbered("decide", turn - 1)][0]["masks"][shard], self._setting, state)
         return Cursor(self._units, state, share(len(self._units), shard, self._shards))
-
-    @cached_property
-    def _units(self) -> Chunks:
-        # Each read checks its own file, so no shard needs to look at all of them.
-        units = self._assembly.units(self._assembly.segment(self._writing), self._writing, verify=False)
-        assert units is not None
-        return units
 
     def _seen(self, turn: int, state: State | None) -> Seen:
         seen = self._assembly.decider(self._dedups[turn], state)

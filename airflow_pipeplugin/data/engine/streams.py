@@ -158,7 +158,7 @@ def writing(pipe: Pipe, setting: Setting) -> Finish:
     assert pipe.sink is not None
     assert setting.parts is not None
     write = partial(pipe.sink.write, parts=setting.parts, generation=setting.generation, pocket=Pocket())
-    return Finish(write, writes=True, needs_dicts=True, arrow=pipe.sink.arrow, load=pipe.sink.prepare)
+    return Finish(write, writes=True, is_sink=True, arrow=pipe.sink.arrow, load=pipe.sink.prepare)
 
 
 def publish(
@@ -172,8 +172,8 @@ def publish(
     def locate(part: int, origin: int) -> Place:
         source = parts[part][0]
         if isinstance(source, list):
-            return unpin(source, origin)
-        return place_in(read_again(source), origin) if source else END_OF_INPUT
+            return assembly.places.find(unpin(source, origin))
+        return assembly.places.find(place_in(read_again(source), origin)) if source else END_OF_INPUT
 
     pipe = assembly.pipe
     assert pipe.sink is not None

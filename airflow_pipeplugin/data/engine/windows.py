@@ -49,7 +49,6 @@ class Windows(Chunks):
     def __init__(self, chunks: Chunks, *, width: int, slices: int, grain: int = 1, seed: int | None = None) -> None:
         self._chunks, self._width, self._slices, self._grain, self._seed = chunks, width, slices, grain, seed
         self._windows = -(-len(chunks) // width)
-        self.slow_places = chunks.slow_places
         self._order: Sequence[int] = range(len(chunks))
         if seed is not None:
             self._order = array("q", self._order)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from airflow_pipeplugin.data.block import Block, Rejected
 from airflow_pipeplugin.data.engine.parcel import Carried, pin, unpin, wrap
+from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf, Slicer
 from airflow_pipeplugin.data.stages.base import Function, Scan, Stage
 from airflow_pipeplugin.data.stages.batch import Batch
@@ -59,7 +60,7 @@ class Finish:
 
     make: Callable[[Block], Any]
     writes: bool = False  # to storage, so the records before a failure are of no use
-    needs_dicts: bool = False
+    is_sink: bool = False
     arrow: bool = False
     load: Callable[[], None] | None = None  # imports what `make` needs, once for all forked workers
 
@@ -77,6 +78,7 @@ class Work:
     seed: int
     skipping: bool
     bad_is_skipped: bool
+    find: Find
     shelf: Shelf | None
 
     def __call__(self) -> Callable[[Item], Generator[Any, Any, None]]:
@@ -97,7 +99,7 @@ class Work:
         return built
 
     def _run(self, functions: list[Function], slicers: dict[int, Slicer], item: Item) -> Generator[Any, Any, None]:
-        rows = self._read(item)
+        rows = replace(self._read(item), find=self.find)
         unparsed = {id(fault.outcome) for fault in rows.faults}
         unbatched = None
         for turn, ((number, stage), fn) in enumerate(zip(self.steps, functions, strict=True)):
@@ -113,7 +115,7 @@ class Work:
                 rows = slicers[number].apply(rows, "-".join(map(str, (*item.position, number))))
             elif len(rows):
                 rows = stage.apply(rows, fn)
-        if self.finish.needs_dicts and isinstance(rows.data, list) and set(map(type, rows.data)) != {dict}:
+        if self.finish.is_sink and isinstance(rows.data, list) and set(map(type, rows.data)) != {dict}:
             rows.stage = "the sink"
             rows = rows.derive(*rows.call(_as_dict))
         error, block = rows.error, rows.block()
@@ -121,13 +123,19 @@ class Work:
         if not (failed and self.finish.writes):
             read = rows.read + sum(id(fault.outcome) in unparsed for fault in rows.faults)
             unbatched = len(block) if unbatched is None else unbatched
-            files = None
-            if self.finish.writes and isinstance(self.reader, Carried):
-                files, block.origins = pin(block)
-                block.locate = partial(unpin, files)
-            yield Result(self.finish.make(block), len(block), unbatched, block.bad, read, rows.last, failed, files)
+            value, files = self._finish(block)
+            yield Result(value, len(block), unbatched, block.bad, read, rows.last, failed, files)
         if error is not None:
             raise error
+
+    def _finish(self, block: Block) -> tuple[Any, list[str] | None]:
+        if not self.finish.is_sink:
+            return self.finish.make(block), None
+        files, origins, locate = None, block.origins, block.locate
+        if isinstance(self.reader, Carried):
+            files, origins = pin(block)
+            locate = partial(unpin, files)
+        return self.finish.make(Block(block.data, origins, lambda origin: self.find(locate(origin)))), files
 
     def _read(self, item: Item) -> Rows:
         if item.position is None:

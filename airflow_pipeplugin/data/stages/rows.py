@@ -42,6 +42,7 @@ class Rows:
     skipping: bool
     read: int  # how many of the chunk's parsed records count as read
     last: bool = False  # no records follow these
+    find: Callable[[Place], Place] = Place._make  # the real place, where `locate` gives a stand-in
     stage: str = ""  # the one now at work
     trail: tuple[Sequence[int], ...] = ()  # for each stage so far, the input that each of its outputs came from
 
@@ -63,7 +64,7 @@ class Rows:
         return next((fault.outcome for fault in self.faults if isinstance(fault.outcome, Exception)), None)
 
     def place(self, index: int) -> Place:
-        return self.locate(self._as_read([index])[0])
+        return self.find(self.locate(self._as_read([index])[0]))
 
     def block(self) -> Block:
         """Origins are indexes in the chunk as it was read, but those of bad records are indexes in this block."""
