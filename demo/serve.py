@@ -1,6 +1,7 @@
 """Runs Airflow with the examples until Ctrl-C. Its database and workspace stay in `.airflow/`."""
 
 import argparse
+import os
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -22,8 +23,9 @@ def main() -> None:
         "dag_processor.min_file_process_interval": 10,
         "dag_processor.refresh_interval": 10,
     }
+    env = {name: value for name, value in os.environ.items() if name.startswith(("AIRFLOW_CONN_", "AIRFLOW_VAR_"))}
     try:
-        airflow = Airflow(args.home, args.dags, port=args.port, config=config)
+        airflow = Airflow(args.home, args.dags, port=args.port, config=config, env=env)
     except OSError as error:
         parser.error(f"cannot listen on port {args.port} ({error.strerror}); choose another with --port")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
