@@ -39,14 +39,16 @@ def main(args: argparse.Namespace) -> int:
         names = ", ".join(each.name for each in (job, *others))
         raise UsageError(f"{args.path} has several jobs ({names}); choose one with --job")
     run_id = new_run_id() if args.run_id is None else args.run_id
+    params = {name: _value(text, job.params.get(name)) for name, text in args.param}
+    inputs = {name: _value(text, None) for name, text in args.input}
     try:
         with _display() as watcher:
             run = run_job(
                 job.check(),
                 workspace=args.workspace,
                 run_id=run_id,
-                params={name: _value(text, job.params.get(name)) for name, text in args.param},
-                inputs={name: _value(text, None) for name, text in args.input},
+                params=params,
+                inputs=inputs,
                 max_epochs=args.max_epochs,
                 logical_date=args.logical_date,
                 watcher=watcher,
@@ -57,19 +59,30 @@ def main(args: argparse.Namespace) -> int:
         raise CommandError(str(error)) from error
     except (Exception, KeyboardInterrupt, SystemExit) as error:
         if not isinstance(error, KeyboardInterrupt | TerminatedError):
-            traceback.print_exception(error)
+            _print_traceback(error)
         print(f"The run did not finish. To resume it, run again with --run-id {shlex.quote(run_id)}", file=sys.stderr)
         return 130 if isinstance(error, KeyboardInterrupt) else 143 if isinstance(error, TerminatedError) else 1
-    _print_summary(run)
+    _print_summary(run, job.name)
     return 0
 
 
-def _print_summary(run: Run) -> None:
+def _print_traceback(error: BaseException) -> None:
+    """Without the runner's frames, which are the same for every error."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("airflow_pipeplugin."):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+
+
+def _print_summary(run: Run, job_name: str) -> None:
     epochs = run.epochs
     after = f" after {epochs} epoch{'s' * (epochs > 1)}" if epochs else ""
     print(f"Run {run.run_id} finished{after}, in {run.folder.storage.url}")
-    for name, preview in run.previews().items():
+    previews = run.previews()
+    for name, preview in previews.items():
         print(f"  {name}" if preview is None else f"  {name} = {preview}")
+    if None in previews.values():
+        print(f"To load a blob: open_run({run.folder.workspace.url!r}, {job_name!r}, {run.run_id!r})[NAME]")
 
 
 @contextmanager

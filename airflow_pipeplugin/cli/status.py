@@ -40,7 +40,8 @@ def main(args: argparse.Namespace) -> int:
     if not console.is_terminal:
         console.width = 200
     if not statuses:
-        console.print(f"There are no runs in {runs.workspace(args).url}.")
+        wanted = "".join(f" of {name!r}" for name in (args.job, args.dag_id) if name)
+        console.print(f"There are no runs{wanted} in {runs.workspace(args).url}.")
     elif args.run_id or len(found) == 1:
         for status in statuses:
             for part in _details(status):

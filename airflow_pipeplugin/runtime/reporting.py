@@ -63,7 +63,8 @@ class Reporter:
         if error is None:
             log.info("%s: finished in %.1f s", self.note.unit, time.time() - self.note.started)
         self.note.outcome = "success" if error is None else "failed"
-        self.note.error = None if error is None else self.host.redact(f"{type(error).__name__}: {error}")[:2000]
+        if error is not None:
+            self.note.error = self.host.redact(f"{type(error).__name__}: {error}".removesuffix(": "))[:2000]
         try:
             self._publish()
         except OSError as failure:  # must neither hide the task's own error nor undo its success

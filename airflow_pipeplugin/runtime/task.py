@@ -135,5 +135,6 @@ def _check_names(
             raise RunArgumentError(f"job {plan.name!r} takes no input {name!r}; list it in Job(external=[...])")
     if missing := [name for name in required_inputs(plan) if name not in inputs and name not in stored]:
         raise RunArgumentError(
-            f"job {plan.name!r} needs the input {', '.join(map(repr, missing))}; give it in inputs={{...}}"
+            f"job {plan.name!r} needs the input {', '.join(map(repr, missing))}; "
+            "give it in inputs={...}, or to `pipeplugin run` as --input NAME=VALUE"
         )

@@ -46,6 +46,28 @@ def test_it_runs_a_job_with_params_and_prints_its_blobs(capsys):
     assert open_run("w", "sums", "r")["total"] == 20
 
 
+def test_it_says_how_to_load_a_blob_that_it_cannot_print(tmp_path, capsys):
+    (tmp_path / "sums.py").write_text(JOB.replace("return state.total", "return [state.total]"))
+    assert main(["run", "sums.py"]) == 0
+    code = re.search(r"To load a blob: (.*)", capsys.readouterr().out)[1]
+    assert eval(code, {"open_run": open_run, "NAME": "total"}) == [10]
+
+
+def test_a_traceback_starts_in_the_users_code(capsys, monkeypatch):
+    monkeypatch.setenv("FAIL_AT", "3")
+    assert main(["run", "sums.py"]) == 1
+    assert re.search(r'Traceback .*\n  File ".*sums.py", line \d+, in total', capsys.readouterr().err)
+
+
+def test_status_names_an_interruption_and_a_job_that_has_no_runs(tmp_path, capsys):
+    (tmp_path / "sums.py").write_text(JOB.replace("return state.total", "raise KeyboardInterrupt"))
+    assert main(["run", "sums.py"]) == 130
+    assert main(["status"]) == 0
+    assert "failed: KeyboardInterrupt\n" in capsys.readouterr().out
+    assert main(["status", "--job", "smus"]) == 0
+    assert "There are no runs of 'smus'" in capsys.readouterr().out
+
+
 def test_a_failed_run_says_how_to_resume_it(capsys, monkeypatch):
     monkeypatch.setenv("FAIL_AT", "3")
     assert main(["run", "sums.py"]) == 1

@@ -221,7 +221,7 @@ def test_params_inputs_date_and_epochs_are_kept_for_a_resume(tmp_path, fuse):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({}, "needs the input 'raw'"),
+        ({}, "needs the input 'raw'.*--input"),
         ({"inputs": {"raw": 1, "rwa": 1}}, "takes no input 'rwa'"),
         ({"inputs": {"raw": 1}, "params": {"rate": 1}}, "has no param 'rate'"),
     ],
@@ -300,7 +300,7 @@ def test_after_a_break_the_next_epoch_takes_the_next_batch(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda ctx: ctx.feed([1, 2]), "takes a pipe or a Loader, not list"),
+        (lambda ctx: ctx.feed([1, 2]), "takes a pipe or a Loader, not list.*read_parquet.*from_items"),
         (lambda ctx: ctx.feed(numbers(1).write_jsonl()), "without a sink"),
         (lambda ctx: ctx.feed(numbers(1), batches=0), "batches is a whole number of at least 1"),
         (lambda ctx: list(ctx.feed(read_parquet(Blob("corpus")))), "'corpus' is not an input of this task"),

@@ -47,7 +47,8 @@ class Context:
         if not hasattr(source, "open") or not hasattr(source, "__iter__"):
             raise TypeError(
                 f"ctx.feed takes a pipe or a Loader, not {type(source).__name__}. "
-                "Wrap a list of records in from_items(), or a dataset in Loader()"
+                "Wrap what a sink wrote in read_parquet() or read_jsonl(), a list of records in from_items(), "
+                "and a torch dataset in Loader()"
             )
         if getattr(source, "sink", None):
             raise ValueError("ctx.feed takes a pipe without a sink. To write a dataset, give the pipe to group.add()")
