@@ -69,7 +69,9 @@ uv build --python "$oldest_python" --out-dir dist source
 check_wheel_has_every_file dist/*.whl
 
 uv venv --python "$oldest_python" oldest
-uv pip install --python oldest --resolution lowest-direct --requirement source/pyproject.toml dist/*.whl
+# Left alone, Airflow's own dependencies would pull protobuf above our bound.
+protobuf=$(sed -n 's/.*"protobuf>=\([0-9.]*\).*/protobuf==\1.*/p' source/pyproject.toml)
+uv pip install --python oldest --resolution lowest-direct --requirement source/pyproject.toml "$protobuf" dist/*.whl
 uv venv --python "$newest_python" newest
 uv pip install --python newest --constraint source/constraints.txt "git+file://$work/source"
 
