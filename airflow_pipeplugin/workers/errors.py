@@ -111,29 +111,25 @@ class _Placed(str):
         return f"{super().__repr__()} ({self.place})"
 
 
+def _placed(text: str, place: str) -> _Placed:
+    placed = _Placed(text)
+    placed.place = place
+    return placed
+
+
 def _extend_message(error: BaseException, place: str) -> bool:
-    """Try each field from which classes word their message."""
-    for name in ("args", "strerror", "reason", "msg", "message"):
-        before = getattr(error, name, None)
-        with suppress(AttributeError):  # it is read-only
-            if isinstance(before, str | tuple):
-                setattr(error, name, _with_place(before, place))
-                if place in _text(error):
-                    return True
-                setattr(error, name, before)
-    return False
-
-
-def _with_place(field: str | tuple[Any, ...], place: str) -> str | tuple[Any, ...]:
-    match field:
-        case str():
-            text = _Placed(field)
-            text.place = place
-            return text
-        case (str() as only,):
-            return (_with_place(only, place),)
-        case _:
-            return (*field, place)
+    """Try the fields from which some classes word their message, and then `args`."""
+    for name in ("strerror", "reason", "msg", "message"):
+        if isinstance(text := getattr(error, name, None), str):
+            with suppress(AttributeError):  # it is read-only
+                setattr(error, name, _placed(text, place))
+            if place in _text(error):
+                return True
+    args = error.args
+    error.args = (_placed(args[0], place),) if len(args) == 1 and isinstance(args[0], str) else (*args, place)
+    if not (shown := place in _text(error)):
+        error.args = args
+    return shown
 
 
 def _subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:

@@ -40,8 +40,6 @@ class Pool:
     ) -> None:
         if workers < 0:
             raise ValueError(f"workers must be 0 or more, not {workers}")
-        if start_method not in (None, "fork", "spawn", "forkserver"):
-            raise ValueError(f"The start method must be 'fork' or 'spawn', not {start_method!r}")
         self.workers = workers
         self._prefetch = max(1, min(prefetch, _MOST_PREFETCH))
         self._crew = Crew(Role(make_work, 0, workers, dataset), seed, timeout, start_method or "fork")
@@ -134,10 +132,10 @@ class Pool:
         ticket.drive(0, 0)
         return ticket
 
-    def read_ahead(self, ticket: Ticket) -> None:
+    def read_ahead(self, ticket: Ticket, stride: int) -> None:
         """Ask for more of a long stream, if there is room. With no workers, for the next value only."""
         prefetch = self._prefetch if self.workers else 1
-        ticket.drive(prefetch * self.stride, prefetch)
+        ticket.drive(prefetch * stride, prefetch)
 
     def wait(self) -> None:
         """Block until a worker has answered some request, or has been replaced."""

@@ -89,6 +89,7 @@ class WordsItself(Exception):
         ValueError,
         lambda: KeyError("label"),
         lambda: KeyError(7),
+        lambda: ImportError("no such module"),
         lambda: ValueError("two", "arguments"),
         lambda: NeedsTwo(404, "gone"),
         lambda: WordsItself("odd"),

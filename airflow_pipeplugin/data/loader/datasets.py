@@ -88,10 +88,10 @@ def fetch(dataset: Any, indices: list[Any]) -> Any:
         return [dataset[index] for index in unread]
     except Exception as error:
         index = indices[-1 - length_hint(unread)]
-        if (
-            isinstance(error, IndexError)
-            and isinstance(index, int)
-            and index >= (length := length_hint(dataset, index + 1))
-        ):
-            raise OutOfRangeError(f"Index {index} is out of range for a dataset of {length} samples") from error
+        if isinstance(error, IndexError) and _is_past_end(dataset, index):
+            raise OutOfRangeError(f"Index {index} is out of range for a dataset of {len(dataset)} samples") from error
         raise located(error, f"at index {index} of {type(dataset).__name__}")  # noqa: B904 - it is the same error
+
+
+def _is_past_end(dataset: Any, index: Any) -> bool:
+    return isinstance(index, int) and hasattr(dataset, "__len__") and not -len(dataset) <= index < len(dataset)

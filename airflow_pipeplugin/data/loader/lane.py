@@ -13,13 +13,14 @@ from airflow_pipeplugin.data.loader.recipe import Recipe
 from airflow_pipeplugin.data.loader.sharding import may_shard
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.state.delta import IncrementalWorkerState
-from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
+from airflow_pipeplugin.workers.info import WorkerInfo, set_worker_info
 from airflow_pipeplugin.workers.protocol import PULSE, Ask
 from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_at, seed_worker
 from airflow_pipeplugin.workers.sharing import nothing_shared
 
 _PULSE_SECONDS = 0.1
 
+# A lane's position. `consulted`: it may differ from other lanes. `digest`: of its batches, to check a replay.
 # `worker` and `generators` stay None unless the dataset or its iterator has a state.
 BEGINNING = {"batches": 0, "ended": False, "consulted": False, "digest": 0, "generators": None, "worker": None}
 
@@ -44,13 +45,13 @@ class LaneWork:
     indexed: bool
     batch_size: int | None
     drop_last: bool
+    alone: bool  # the first run had no workers, so the dataset is never shown worker info
     crowded: bool  # lanes cannot use their process's dataset, which other lanes or the caller need as it is
     reused: bool  # the process's dataset must serve another epoch
     loan: Loan | None  # the lane reads the caller's own dataset
 
     def make_work(self) -> "LaneWork":
-        self.shows_info = self.crowded or get_worker_info() is not None
-        self._init = self.recipe.worker_init_fn if self.shows_info else None  # until it has run
+        self._init = None if self.alone else self.recipe.worker_init_fn  # until it has run
         self.sharded = False  # by `worker_init_fn`
         return self
 
@@ -68,13 +69,13 @@ class LaneWork:
 
     def introduce(self, start: Start, dataset: Any) -> WorkerInfo:
         info = WorkerInfo(start.id, self.lanes, start.seed, dataset)
-        set_worker_info(info if self.shows_info else None)
+        set_worker_info(None if self.alone else info)
         return info
 
 
 class _Lane:
     def __init__(self, work: LaneWork, start: Start, dataset: Any) -> None:
-        self._work, self._start, self._original, self._sharded = work, start, dataset, work.sharded
+        self._work, self._start, self._original = work, start, dataset
         self._carried = None if work.loan and work.loan.up_to_date else start.carried
         self._loaded = False
         self._position: dict[str, Any] = {**start.position, "worker": None}
@@ -127,7 +128,7 @@ class _Lane:
         self._open(state)
         self._iterator, self._exhausted = iter(self._dataset), False
         self._samples: Iterator[Any] = rest_of(self._iterator)
-        if self._start.id and not self._sharded and not self._start.position["worker"]:
+        if self._start.id and not self._work.sharded and not self._start.position["worker"]:
             # What comes before the dataset asks which worker it is, the first lane has given already.
             self._samples = (sample for sample in rest_of(self._iterator) if self._info.consulted)
 
@@ -184,12 +185,12 @@ class _Lane:
         return self._work.recipe.collate(samples if self._work.batch_size else samples[0])
 
     def _step(self, batch: Any, ended: bool = False) -> Step:
-        position, delta = self._position, None
+        work, position, delta = self._work, self._position, None
         now = {"batches": position["batches"] + (not ended), "ended": ended}
-        now["consulted"] = position["consulted"] or self._sharded or self._work.indexed or bool(self._info.consulted)
+        now["consulted"] = position["consulted"] or work.sharded or work.indexed or bool(self._info.consulted)
         if is_stateful(self._dataset) or is_stateful(self._iterator):
             delta = self._tracker.generate_delta(self._worker_state())
-            now["generators"] = None if self._work.indexed else capture_globals()
+            now["generators"] = None if work.indexed else capture_globals()
         elif not ended:
             now["digest"] = digest(batch, position["digest"])
         changes = {name: value for name, value in now.items() if value != position[name]}

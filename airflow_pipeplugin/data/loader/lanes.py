@@ -54,6 +54,11 @@ class LaneEpoch(Epoch):
                 self.pool.wait()
             ticket.check(self._describe)
 
+    @property
+    def _stride(self) -> int:
+        """Batches to a message. An indexed lane asks for the indices of each, so it gains nothing from more."""
+        return 1 if self._order else self.pool.stride
+
     def _rotation(self) -> list[int]:
         """The lanes in the order of their turns. A dataset that has not asked for its worker info needs only one."""
         if not self._positions[0]["consulted"]:
@@ -77,7 +82,7 @@ class LaneEpoch(Epoch):
 
     def _prefetch(self) -> None:
         """Keep the workers going while the caller is busy, though not for each of many small batches."""
-        if self.pool.workers and self._consumed % self.pool.stride == 0:
+        if self.pool.workers and self._consumed % self._stride == 0:
             self.pool.collect()
             self._drive(self._rotation())
 
@@ -87,7 +92,7 @@ class LaneEpoch(Epoch):
             if ticket.question and self._order:
                 run = self._order.run(ticket.question.step, 1)
                 ticket.answers = {ticket.question.step: run if isinstance(run, list) else run.tolist()}
-            self.pool.read_ahead(ticket)
+            self.pool.read_ahead(ticket, self._stride)
 
     def _apply(self, lane: int, changes: dict[str, Any], delta: Any) -> None:
         """A step counts when it is consumed, not when it is prefetched."""

@@ -3,6 +3,8 @@
 import copy
 import random
 import sys
+import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from airflow_pipeplugin.data.loader import states
@@ -71,8 +73,9 @@ class Loader(Options):
             self._last.keep_workers = False
             self._last.close()
 
-    def __del__(self) -> None:
-        self.close()
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():  # by then the workers have been stopped, and modules are being taken apart
+            self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         pending = self.state_dict() if self._last else self._pending
@@ -95,6 +98,7 @@ class Batches:
 
     def __init__(self, loader: Loader, epoch: "Epoch") -> None:
         self._loader, self._epoch = loader, epoch
+        weakref.finalize(self, epoch.close)
 
     def __iter__(self) -> Self:
         return self
@@ -104,9 +108,6 @@ class Batches:
 
     def __len__(self) -> int:
         return len(self._loader)
-
-    def __del__(self) -> None:
-        self._epoch.close()
 
     def state_dict(self) -> dict[str, Any]:
         return self._loader.state_dict()

@@ -101,6 +101,10 @@ class Options:
         return self.batch_size is not None or self.batch_sampler is not None
 
     @property
+    def prefetch(self) -> int:
+        return self.prefetch_factor or 2
+
+    @property
     def timeout_seconds(self) -> float:
         return self.timeout.total_seconds() if isinstance(self.timeout, timedelta) else self.timeout
 

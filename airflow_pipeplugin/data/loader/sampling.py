@@ -5,7 +5,7 @@ one that draws from the global generators, which its own state leaves out.
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from itertools import islice
 from typing import Any
 
@@ -15,12 +15,18 @@ from airflow_pipeplugin.data.loader.states import capture_sampler, restore_sampl
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.workers.seeds import OwnGenerators
 
+_LONGEST_RUN = 32  # batches
+
 
 class SamplerOrder:
-    """`batch_size` is None where each thing that the sampler yields is a batch."""
+    """`batch_size` is None where each thing that the sampler yields is a batch.
+
+    It reads `ahead` runs ahead, which is all that workers can ask for. How far it has read, and so what `break` leaves
+    of the sampler for the next epoch, then does not depend on timing.
+    """
 
     def __init__(
-        self, sampler: Any, batch_size: int | None, drop_last: bool, seed: int, consumed: int, state: Any
+        self, sampler: Any, batch_size: int | None, drop_last: bool, seed: int, consumed: int, state: Any, ahead: int
     ) -> None:
         if batch_size is None and is_torch(sampler, "BatchSampler", exactly=True):
             sampler, batch_size, drop_last = sampler.sampler, sampler.batch_size, sampler.drop_last
@@ -35,14 +41,13 @@ class SamplerOrder:
         self._start = state["start"] if state else capture_sampler(sampler, epoch=True)
         self._marks: dict[int, dict[str, Any]] = {0: {"digest": 0, "ended": False, "own": None}}
         self._resume(consumed, state["mark"] if state else self._marks[0])
+        # Reading far ahead would use up a sampler that goes on from where it stopped.
+        self._ahead, self._run = ahead, 1 if self._stateful or not isinstance(sampler, Sized) else _LONGEST_RUN
+        self.release(consumed)
 
     def run(self, first: int, count: int) -> list[Any]:
-        if self._read < first + count and not self._ended:
-            try:
-                with self._generators:
-                    self._read_up_to(first + count)
-            except Exception as error:
-                self._error, self._ended = error, True
+        count = min(count, self._run)
+        self._read_ahead(first + count)
         if self._error and first >= self._read:  # not before the batches that the sampler did give
             raise self._error
         return [self._batches[number] for number in range(first, min(first + count, self._read))]
@@ -55,6 +60,16 @@ class SamplerOrder:
         for number in range(self._released, consumed):
             del self._batches[number], self._marks[number]
         self._released = consumed
+        if self._ahead:
+            self._read_ahead((consumed // self._run + self._ahead) * self._run)
+
+    def _read_ahead(self, end: int) -> None:
+        if self._read < end and not self._ended:
+            try:
+                with self._generators:
+                    self._read_up_to(end)
+            except Exception as error:
+                self._error, self._ended = error, True
 
     def _resume(self, consumed: int, mark: dict[str, Any]) -> None:
         own = mark["own"]

@@ -22,7 +22,7 @@ def start_epoch(
     if lanes and options.worker_init_fn and not state["alone"]:
         workers = lanes  # the function may set up anything in its process, so lanes cannot share one
     persistent = persistent and workers >= max(1, lanes)
-    order = _order(options, state)
+    order = _order(options, state, workers)
     pool = _take_over(last, state) or _new_pool(options, state, min(workers, lanes or workers), persistent, loan)
     epoch = (LaneEpoch if lanes else IndexedEpoch)(options, pool, state, order)
     try:
@@ -34,10 +34,11 @@ def start_epoch(
     return epoch
 
 
-def _order(options: Options, state: State) -> Order | None:
+def _order(options: Options, state: State, workers: int) -> Order | None:
     seed, size, drop_last = derive(epoch_seed(state), "order"), options.batch_size, options.drop_last
     if options.index_sampler is not None:
-        return SamplerOrder(options.index_sampler, size, drop_last, seed, state["consumed"], state["order"])
+        ahead = (options.prefetch + 2) * (state["lanes"] or workers) if workers else 0
+        return SamplerOrder(options.index_sampler, size, drop_last, seed, state["consumed"], state["order"], ahead)
     if options.iterable:
         return None
     return PlainOrder(len(options.dataset), size, drop_last, seed if options.shuffle else None)
@@ -70,6 +71,7 @@ def _new_pool(options: Options, state: State, workers: int, persistent: bool, lo
             indexed=not options.iterable,
             batch_size=options.batch_size,
             drop_last=options.drop_last,
+            alone=state["alone"],
             crowded=lanes > workers and not state["alone"],
             reused=persistent or not workers,
             loan=loan,
@@ -80,6 +82,6 @@ def _new_pool(options: Options, state: State, workers: int, persistent: bool, lo
         seed=epoch_seed(state),
         timeout=options.timeout_seconds,
         start_method=options.start_method,
-        prefetch=options.prefetch_factor or 2,
+        prefetch=options.prefetch,
         dataset=options.dataset,
     )

@@ -26,7 +26,7 @@ def first(options: Options, seed: int, workers: int) -> State:
         "seed": seed,
         "epoch": 0,
         "lanes": int(options.lanes or workers or 1) if lanes else 0,
-        "alone": alone,  # the dataset is shown no worker info in the caller's process
+        "alone": alone,  # the dataset is shown no worker info
         "carries": alone or (lanes and bool(options.persistent_workers)),  # its state goes on into the next epoch
         "carried": None,
         **_UNBEGUN,

@@ -119,6 +119,7 @@ class IterableChunks(Chunks):
     def _chunks(self) -> Iterator[Samples]:
         from airflow_pipeplugin.data.loader.datasets import is_stateful, private_copy, rest_of
         from airflow_pipeplugin.data.loader.digest import digest
+        from airflow_pipeplugin.workers.errors import located
         from airflow_pipeplugin.workers.seeds import OwnGenerators
 
         generators, first, seen = OwnGenerators(self.seed), 0, 0
@@ -126,8 +127,12 @@ class IterableChunks(Chunks):
             source = rest_of(iter(private_copy(self.dataset) if is_stateful(self.dataset) else self.dataset))
         for number in count():
             size = -(-chunk_size(first, LARGE_CHUNK_SAMPLES) // self.grain) * self.grain
-            with generators:
-                samples = [_fresh(sample) for sample in islice(source, size)]
+            samples: list[Any] = []
+            try:
+                with generators:
+                    samples.extend(map(_fresh, islice(source, size)))
+            except Exception as error:
+                raise located(error, f"at sample {first + len(samples) + 1} of from_dataset")  # noqa: B904
             if samples or not number:
                 yield Samples(first, samples, seen := digest(samples, seen))
             if len(samples) < size:

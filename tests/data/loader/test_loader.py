@@ -241,6 +241,16 @@ def test_a_failing_sampler_fails_after_the_batches_that_it_gave():
         next(stream)
 
 
+@pytest.mark.parametrize("dataset", [Augmented(), support.Counting()])
+def test_how_far_a_sampler_is_read_does_not_depend_on_the_speed_of_the_workers(dataset):
+    for pause in (0, 0.006):
+        counter = itertools.count()
+        sampler = (number % 7 for number in counter)
+        loader = Loader(dataset, sampler=sampler, num_workers=2, collate_fn=lambda _, pause=pause: time.sleep(pause))
+        assert len(list(itertools.islice(loader, 200))) == 200
+        assert next(counter) == 200 + 8
+
+
 def test_an_endless_dataset_is_read_only_a_little_ahead(tmp_path):
     dataset = Yielding(lambda: (count_call(tmp_path / "calls") for _ in itertools.count()))
     batches = iter(Loader(dataset, num_workers=1))

@@ -7,7 +7,7 @@ import torch
 from torch.utils import data
 from torchdata.stateful_dataloader import sampler as torchdata_samplers
 
-from airflow_pipeplugin import Job, Loader
+from airflow_pipeplugin import Job, Loader, get_worker_info
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from airflow_pipeplugin.state import codec
 from tests.data.loader import support
@@ -146,6 +146,16 @@ def test_a_retry_with_other_workers_changes_no_later_pass_or_epoch(tmp_path, kin
     with pytest.raises(ZeroDivisionError):
         run("retried", first, fails_in)
     assert run("retried", later) == run("undisturbed", first)
+
+
+def test_a_dataset_first_read_with_no_workers_is_not_shown_one_later():
+    class Asking:
+        def __iter__(self):
+            return (get_worker_info() is None for _ in range(2))
+
+    resumed = Loader(Asking(), num_workers=2)
+    resumed.load_state_dict(after_one_batch(Loader(Asking())))
+    assert epoch(resumed) == [[True]]
 
 
 def test_a_resume_puts_a_distributed_sampler_back_in_its_epoch():

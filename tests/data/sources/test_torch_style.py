@@ -71,6 +71,11 @@ def test_trouble_outside_a_sample_is_never_skipped():
         list(from_dataset(Patchy(ConnectionError)).skip_errors(3))
 
 
+def test_an_iterable_dataset_that_fails_names_the_sample():
+    with pytest.raises(ZeroDivisionError, match="sample 701 of from_dataset"):
+        list(from_dataset(Streamed(1 // (700 - n) for n in range(900))))
+
+
 def test_an_endless_dataset_can_be_cut_short():
     assert numbers(from_dataset(Streamed(itertools.count())).take(5)) == list(range(5))
 
