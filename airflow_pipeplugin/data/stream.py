@@ -17,6 +17,11 @@ class InputChangedError(Exception):
     has_place = True
 
 
+class _NoBlobs(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise LookupError(f"the blob {name!r} has a value only in a job; outside one, pass the value")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setting:
     """What a pipe or loader is handed by the task that runs it. The defaults serve one that is iterated by itself."""
@@ -24,7 +29,7 @@ class Setting:
     seed: int = 0  # differs for each task, feed and pass
     workers: int | None = None  # None leaves the choice to the pipe or loader; 0 works in this process
     first_workers: Callable[[int], int] = int  # given this pass's workers, those of the feed's first pass in the run
-    blobs: Mapping[str, Any] = field(default_factory=dict)
+    blobs: Mapping[str, Any] = field(default_factory=_NoBlobs)
     render: Callable[[str], str] = str  # fills in a path's template
     allow_pickle: bool = False
     parts: "Storage | None" = None  # the task's folder for staged files, kept across attempts
@@ -39,8 +44,6 @@ class Setting:
     def resolve(self, value: Any) -> Any:
         """What a `Blob` or `Conn` stands for; any other value as it is."""
         if isinstance(value, Blob):
-            if value.name not in self.blobs:
-                raise LookupError(f"the blob {value.name!r} has a value only in a job; outside one, pass the value")
             return self.blobs[value.name]
         if isinstance(value, Conn):
             return connections.provider().connection(value.conn_id)
