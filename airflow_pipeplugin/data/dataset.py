@@ -70,6 +70,10 @@ class Dataset:
         """The data files within `storage`."""
         return self._find()[1].files
 
+    def schema_before_widening(self) -> bytes | None:
+        """As it is stored. None unless a later run has rewritten the files in a wider one."""
+        return self._find()[1].schema
+
     def copy_to(self, folder: Storage) -> "Dataset":
         """The same dataset in a new folder."""
         storage = self.storage
@@ -92,8 +96,9 @@ class Dataset:
     @contextmanager
     def _reading(self) -> Iterator[tuple[Format, list[str], bytes]]:
         manifest, section = self._find()
+        schema = manifest.schema if section.schema is None else section.schema
         try:
-            yield load_format(manifest.format), section.files if self.count else [], manifest.schema
+            yield load_format(manifest.format), section.files if self.count else [], schema
         except FileNotFoundError:
             self._find()  # names the cause, if that is a later run
             raise

@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Callable
+from enum import Enum
+from operator import attrgetter
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -21,6 +24,10 @@ def exchanged(values: list[Any], classes: list[type]) -> list[Any] | None:
 def _way(cls: type) -> Callable[[Any], Any] | None:
     if issubclass(cls, os.PathLike):
         return os.fspath
+    if issubclass(cls, UUID):
+        return str
+    if issubclass(cls, Enum):
+        return attrgetter("value")
     if issubclass(cls, np.ma.MaskedArray):
         return lambda array: array.tolist()
     if issubclass(cls, np.ndarray):

@@ -42,6 +42,8 @@ def _lines(records: list[Record]) -> bytes:
             return os.fspath(value)
         if not hasattr(value, "tolist"):  # as numpy's and torch's values have
             raise TypeError(f"JSON has no {type(value).__name__}")
+        if getattr(getattr(value, "dtype", None), "char", "") == "M":  # datetime64, which may come out as a bare number
+            value = value.astype(str)
         converted.append(value.tolist())
         return converted[-1]
 

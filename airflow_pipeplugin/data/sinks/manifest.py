@@ -25,6 +25,7 @@ class Section(msgspec.Struct, frozen=True):
     records: int
     rejected: int
     files: list[str]
+    schema: bytes | None = None  # the one that it was published in, once its files have been rewritten in a wider one
 
 
 class Manifest(msgspec.Struct, frozen=True):

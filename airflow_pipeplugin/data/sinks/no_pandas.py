@@ -16,6 +16,10 @@ class _Finder(threading.local):
             raise ModuleNotFoundError(name)
 
 
+# pyarrow remembers that it found no pandas, and user code may want pandas later. Only a private name makes it forget.
+_memory = getattr(pa.lib, "_pandas_api", None)
+_forget = vars(type(_memory)).get("__init__")
+
 _finder = _Finder()
 sys.meta_path.insert(0, _finder)
 
@@ -23,7 +27,7 @@ sys.meta_path.insert(0, _finder)
 @contextmanager
 def without_pandas() -> Iterator[None]:
     """Within this, in this thread, pyarrow finds no pandas unless someone has imported it already."""
-    if "pandas" in sys.modules or _finder.refusing:
+    if _forget is None or "pandas" in sys.modules or _finder.refusing:
         yield
         return
     _finder.refusing = True
@@ -31,4 +35,4 @@ def without_pandas() -> Iterator[None]:
         yield
     finally:
         _finder.refusing = False
-        pa.lib._pandas_api.__init__()  # it remembers the answer, and user code may want pandas later
+        _forget(_memory)

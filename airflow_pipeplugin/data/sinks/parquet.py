@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from airflow_pipeplugin.data.block import Block, Record, RecordError
 from airflow_pipeplugin.data.sinks import padding
 from airflow_pipeplugin.data.sinks.base import Encoded, Pieces
-from airflow_pipeplugin.data.sinks.schema import conform
+from airflow_pipeplugin.data.sinks.schema import conform, load_schema, narrow
 from airflow_pipeplugin.data.sinks.splice import splice
 from airflow_pipeplugin.data.sinks.staging import Staged
 from airflow_pipeplugin.data.sinks.widening import ColumnError, first_row, is_list, widen_schema
@@ -61,7 +61,7 @@ def _leaves(path: str, kind: pa.DataType) -> list[str]:
 
 
 def common_schema(staged: Staged, earlier: bytes) -> bytes:
-    schema, seen = _parse(earlier), set()
+    schema, seen = load_schema(earlier), set()
     for index, part in enumerate(staged.parts):
         if part.layout not in seen:
             seen.add(part.layout)
@@ -74,7 +74,7 @@ def common_schema(staged: Staged, earlier: bytes) -> bytes:
 
 
 def join(staged: Staged, indexes: range, schema: bytes) -> Pieces:
-    stored = padding.padded(_parse(schema))
+    stored = padding.padded(load_schema(schema))
     fitting: dict[int, bool] = {}
 
     def fit(index: int) -> bytes | pa.Table:
@@ -89,7 +89,7 @@ def join(staged: Staged, indexes: range, schema: bytes) -> Pieces:
 
 
 def rewrite(folder: Storage, name: str, schema: bytes) -> Pieces:
-    stored = padding.padded(_parse(schema))
+    stored = padding.padded(load_schema(schema))
     tables = (conform(each, stored, lambda _: (folder / name).url) for each in _tables(folder, [name]))
     return splice(_encoded(tables, stored))
 
@@ -113,20 +113,20 @@ def _encoded(pieces: Iterable[bytes | pa.Table], schema: pa.Schema) -> Iterator[
 
 
 def records(folder: Storage, names: list[str], schema: bytes) -> Iterator[Record]:
-    wanted = _parse(schema)
+    wanted = load_schema(schema)
     for each in _tables(folder, names):
-        for batch in conform(each, wanted).to_batches(_RECORDS_AT_ONCE):
+        for batch in narrow(each, wanted).to_batches(_RECORDS_AT_ONCE):
             yield from batch.to_pylist()
 
 
 def table(folder: Storage, names: list[str], schema: bytes) -> pa.Table:
-    wanted = _parse(schema)
-    batches = [batch for each in _tables(folder, names) for batch in conform(each, wanted).to_batches()]
+    wanted = load_schema(schema)
+    batches = [batch for each in _tables(folder, names) for batch in narrow(each, wanted).to_batches()]
     return pa.Table.from_batches(batches, wanted)
 
 
 def schema_of(folder: Storage, names: list[str], schema: bytes) -> pa.Schema:
-    return _parse(schema)
+    return load_schema(schema)
 
 
 def _tables(folder: Storage, names: list[str]) -> Iterator[pa.Table]:
@@ -139,7 +139,3 @@ def _tables(folder: Storage, names: list[str]) -> Iterator[pa.Table]:
 
 def _open(source: bytes | IO[bytes]) -> pq.ParquetFile:
     return pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source, pre_buffer=False)
-
-
-def _parse(schema: bytes) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(schema)) if schema else pa.schema([])

@@ -67,7 +67,7 @@ class _Output:
         if schema != earlier:
             renamed = {name: f"{identity(name)}.{token}.{self.extension}" for section in kept for name in section.files}
             files |= {new: partial(file_format.rewrite, self.folder, old, schema) for old, new in renamed.items()}
-            kept = [replace(section, files=[renamed[name] for name in section.files]) for section in kept]
+            kept = [_rewritten(section, renamed, current.schema if current else b"") for section in kept]
         if self.rejected:
             files[rejected_file(token)] = self._rejected_lines
         sections = sorted([*kept, own], key=lambda section: section.slot)
@@ -90,6 +90,11 @@ class _Output:
     def _rejected_lines(self) -> Pieces:
         fields = ("file", "line", "cause", "record")
         return (json.dumps({key: getattr(each, key) for key in fields}).encode() + b"\n" for each in self.rejected)
+
+
+def _rewritten(section: Section, renamed: dict[str, str], schema: bytes) -> Section:
+    files = [renamed[name] for name in section.files]
+    return replace(section, files=files, schema=schema if section.schema is None else section.schema)
 
 
 def _still_there(section: Section, present: set[str]) -> Section:

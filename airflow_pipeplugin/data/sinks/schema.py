@@ -33,6 +33,23 @@ def conform(table: pa.Table, schema: pa.Schema, place: Callable[[int], object] =
     return table if table.schema == schema else _naming_first_failure(build, len(table), place)
 
 
+def narrow(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table back in the schema that it was widened from."""
+
+    def column(field: pa.Field) -> pa.ChunkedArray:
+        values = table[field.name]
+        try:
+            return values if values.type == field.type else values.cast(field.type)
+        except pa.ArrowNotImplementedError:  # Arrow casts nothing to the type null
+            return pa.array(values.to_pylist(), field.type)
+
+    return pa.table(list(map(column, schema)), schema=schema) if schema else table.select([])
+
+
+def load_schema(stored: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else pa.schema([])
+
+
 def widest(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return reduce(widen_schema, schemas, pa.schema([]))
 

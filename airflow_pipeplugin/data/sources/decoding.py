@@ -14,7 +14,9 @@ from airflow_pipeplugin.data.sources.file import File
 COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "xz": "lzma", "zst": "zstd", "zstd": "zstd"}
 
 _WIDE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|[^\0]\0[^\0]\0|\0[^\0]\0[^\0]")
-_NOT_TEXT = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY&SY|PK\x03\x04|PAR1\x15|\xd0\xcf\x11\xe0")
+_NOT_TEXT = re.compile(  # gzip, zstd, xz, bzip2, zip, Parquet, old Excel, tar
+    rb"(?s)\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY&SY|PK\x03\x04|PAR1\x15|\xd0\xcf\x11\xe0|.{256}\0ustar"
+)
 
 
 class Readable(Protocol):

@@ -4,7 +4,6 @@ A size and an ETag tell that on an object store. On a disk, a copy may keep or r
 ctime then moves, but it also does for a chmod or a new link, and only the content can tell those from a rewrite.
 """
 
-import hashlib
 import io
 from collections.abc import Set
 from dataclasses import dataclass
@@ -30,6 +29,7 @@ class File:
     touched: int = 0  # the ctime, where that counts
     digest: bytes | None = None  # of the content, where that was worth reading
     alias: str | None = None  # for a part of one of our datasets, which keeps its records when it is written again
+    schema: bytes | None = None  # for such a part, the narrower schema that its run gave it
     layout: Any = None  # how a large file is cut; None for one that is read whole
 
     @property
@@ -54,8 +54,11 @@ class File:
         return xxhash.xxh3_128_digest(ascii((name, proof)).encode())
 
     def read_digest(self) -> bytes:
+        digest = xxhash.xxh3_128()
         with self.folder.open(self.name) as content:
-            return hashlib.file_digest(content, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+            while data := content.read(1 << 18):
+                digest.update(data)
+        return digest.digest()
 
     def read(self, start: int, end: int) -> bytes:
         end = min(end, self.size)

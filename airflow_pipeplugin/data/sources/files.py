@@ -19,7 +19,8 @@ from airflow_pipeplugin.data.stream import Setting
 # Opening a file costs about as much as reading this many bytes, which also bounds the files in a chunk.
 OPENING_COST = 4096
 PARALLEL_REQUESTS = 8
-DIGESTED_BYTES = 64 << 20  # more than this is not read an extra time just so that a retry can get past a chmod
+# A larger input is not read an extra time just so that a retry can get past a chmod.
+DIGESTED_BYTES, DIGESTED_FILES = 64 << 20, 2000
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class FileSource(Source):
 
     def _listing(self, files: list[File], setting: Setting) -> bytes:
         on_disk = [file for file in files if file.touched]
-        if self.only_new or sum(file.size + OPENING_COST for file in on_disk) <= DIGESTED_BYTES:
+        if self.only_new or (len(on_disk) <= DIGESTED_FILES and sum(file.size for file in on_disk) <= DIGESTED_BYTES):
             for file in on_disk:
                 file.digest = file.digest or file.read_digest()
         largest = max(setting.largest_chunk, self.finest_cut)

@@ -3,25 +3,26 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from airflow_pipeplugin.data.block import Block, Locate, Place
+from airflow_pipeplugin.data.block import Block, Locate, Place, Rejected
 
 
 def join(blocks: Sequence[Block]) -> Block:
     """One block of several, whose origins follow each other."""
     if len(blocks) == 1:
         return blocks[0]
-    places = _JoinedPlaces()
-    joined = Block(_join_data(blocks), origins := list[int](), places)
+    bases: list[int] = []
+    origins: list[int] = []
+    bad: list[Rejected] = []
     base = 0
     for block in blocks:
-        places.bases.append(base)
-        places.locators.append(block.locate)
+        bases.append(base)
         origins.extend(base + origin for origin in block.origins)
-        joined.bad.extend(replace(bad, origin=base + bad.origin) for bad in block.bad)
-        base += 1 + max([0, *block.origins[-1:], *(bad.origin for bad in block.bad[-1:])])
-    return joined
+        bad.extend(replace(each, origin=base + each.origin) for each in block.bad)
+        base += 1 + max([0, *block.origins[-1:], *(each.origin for each in block.bad[-1:])])
+    return Block(_join_data(blocks), origins, partial(_locate, bases, [block.locate for block in blocks]), bad)
 
 
 def _join_data(blocks: Sequence[Block]) -> Any:
@@ -33,11 +34,6 @@ def _join_data(blocks: Sequence[Block]) -> Any:
     return [record for block in blocks for record in block.records()]
 
 
-class _JoinedPlaces:
-    def __init__(self) -> None:
-        self.bases: list[int] = []
-        self.locators: list[Locate] = []
-
-    def __call__(self, origin: int) -> Place:
-        index = bisect_right(self.bases, origin) - 1
-        return self.locators[index](origin - self.bases[index])
+def _locate(bases: list[int], locators: list[Locate], origin: int) -> Place:
+    index = bisect_right(bases, origin) - 1
+    return locators[index](origin - bases[index])

@@ -1,8 +1,11 @@
 """Lines in bytes. LF, CRLF and a lone CR end one, as in Python's text files; U+2028 and its kin do not."""
 
+import re
 from io import BytesIO
 
 from airflow_pipeplugin.data.block import Place, RecordError
+
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -12,7 +15,7 @@ def split_lines(data: bytes) -> list[bytes]:
 
 def count_lines(data: bytes) -> int:
     """The number of line ends."""
-    lone_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    lone_returns = len(_LONE_RETURN.findall(data)) if b"\r" in data else 0
     return data.count(b"\n") + lone_returns
 
 

@@ -12,7 +12,7 @@ from airflow_pipeplugin.state.storage import Storage
 
 FEW_FILES = 8  # asking for this many one by one is cheaper than listing their folder
 
-_rest = attrgetter("size", "version", "touched", "digest", "alias", "layout")
+_rest = attrgetter("size", "version", "touched", "digest", "alias", "schema", "layout")
 
 
 def pack(files: list[File], chunk_bytes: int) -> bytes:

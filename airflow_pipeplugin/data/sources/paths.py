@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
@@ -36,11 +37,16 @@ def find_files(paths: Sequence[Any], setting: Setting, suffixes: Sequence[str], 
     finder = _Finder(suffixes, may_be_empty, setting.sink_url)
     for are_datasets, run in groupby(_resolve(paths, setting), lambda path: isinstance(path, Dataset)):
         if are_datasets:
-            files += (part for dataset in run for part in parts_of(dataset.storage, dataset.names()))
+            files += (part for dataset in run for part in _parts_as_published(dataset))
         else:
             groups = sorted((group for path in run for group in finder.find(path)), key=itemgetter(0))
             files += (file for _, group in groups for file in group)
     return list({file.path: file for file in files}.values())
+
+
+def _parts_as_published(dataset: Dataset) -> list[File]:
+    parts, schema = parts_of(dataset.storage, dataset.names()), dataset.schema_before_widening()
+    return [replace(part, schema=schema) for part in parts]
 
 
 def _resolve(paths: Sequence[Any], setting: Setting) -> Iterator[Any]:
@@ -53,6 +59,12 @@ def _resolve(paths: Sequence[Any], setting: Setting) -> Iterator[Any]:
             if path == "":
                 raise ValueError(f"the path {given!r} is empty")
             yield path if isinstance(path, Dataset) else os.fspath(path)
+
+
+def _remedy(missing: str) -> str:
+    if "{{" in missing:
+        return "Only a run fills in a template: use pipe.run() or ctx.feed(), or write the path out"
+    return "Check the path, or wait for the input with a sensor"
 
 
 class _Finder:
@@ -70,7 +82,7 @@ class _Finder:
         if (groups := data_in(folder, self.suffixes)) or (self.may_be_empty and folder.exists("")):
             return self._without_own_output(folder, groups)
         problem = "holds no files with data" if folder.exists("") else "does not exist"
-        raise FileNotFoundError(f"{folder.url} {problem}. Check the path, or wait for the input with a sensor")
+        raise FileNotFoundError(f"{folder.url} {problem}. {_remedy(path)}")
 
     def _file(self, path: str) -> list[Group]:
         parent, slash, name = path.rpartition("/")
@@ -95,7 +107,7 @@ class _Finder:
             names -= {info.name for info in found}
             groups += [group for name in filter(is_data, names) for group in data_in(root / name, self.suffixes)]
         if not groups:
-            raise FileNotFoundError(f"no file matches {pattern} in {root.url}. Check it, or wait with a sensor")
+            raise FileNotFoundError(f"no file matches {pattern} in {root.url}. {_remedy(root.url + pattern)}")
         return groups
 
     def _without_own_output(self, searched: Storage, groups: list[Group]) -> list[Group]:

@@ -94,7 +94,7 @@ class TextualSource(FileSource):
         if self.cuts_blindly(size):
             return BLIND
         spans = []
-        for segment in self.segments(file, size):
+        for segment in self.segments(file, size):  # there is always one
             spans.append(Span(segment.offset, segment.offset + len(segment.data), segment.line))
         return segment.header, spans
 

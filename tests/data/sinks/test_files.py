@@ -176,3 +176,8 @@ def test_a_conflict_between_the_parts_of_a_pipe_names_file_and_line(tmp_path):
     pipe = read_jsonl(tmp_path / "*.jsonl", chunk_bytes=64).map(dict).write_parquet()
     with pytest.raises(RecordError, match=r"b.jsonl, line 22: column 'id' holds string here, but int64"):
         pipe.run(workspace=tmp_path / "workspace", workers=2)
+
+
+def test_jsonl_writes_a_fine_numpy_time_as_text(tmp_path):
+    time = "2026-03-01T00:00:00.000000001"
+    assert list(write(JsonlSink(), [[{"at": np.datetime64(time)}]], tmp_path)) == [{"at": time}]

@@ -3,11 +3,14 @@ import json
 import os
 import shutil
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from airflow_pipeplugin import read_parquet
 from airflow_pipeplugin.data.block import RecordError, Rejected
 from airflow_pipeplugin.data.dataset import datasets_relative_to
 from airflow_pipeplugin.data.sinks import folder as protocol
@@ -216,12 +219,34 @@ def test_a_folder_that_is_added_to_keeps_one_schema(put, tmp_path):
     put(out, 2, run="3", add=True)
     expected = [{"n": 1.0, "late": None}, {"n": 0.5, "late": "x"}, {"n": 2.0, "late": None}]
     assert pq.read_table(out).to_pylist() == table_of(out) == expected
-    assert (list(first), identity(first.names()[0])) == (expected[:1], known)
+    assert (list(first), identity(first.names()[0])) == ([{"n": 1}], known)
     with pytest.raises(RecordError, match="line 1: column 'late' holds int64 here, but string"):
         put(out, {"late": 1}, run="4", add=True)
     with pytest.raises(DatasetError, match="holds the parquet files of earlier runs"):
         put(out, 1, run="4", add=True, sink=JsonlSink)
     assert_tidy(out)
+
+
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        (1, 0.5),
+        (None, "x"),
+        ([], [1]),
+        ({}, {"a": 1}),
+        ({"a": None, "b": [1]}, {"a": "x", "b": [0.5], "c": 1}),
+        (7, Decimal("0.5")),
+        (7, 2**63),
+        (np.arange(2, dtype=np.uint16), [-1]),
+    ],
+)
+def test_an_earlier_runs_dataset_stays_as_it_was_when_the_folder_is_widened(put, tmp_path, early, late):
+    first = put(tmp_path / "out", {"n": early}, run="1", add=True)
+    before = repr(list(first)), first.to_arrow(), first.schema
+    put(tmp_path / "out", {"n": late}, run="2", add=True)
+    put(tmp_path / "out", {"later": 1}, run="3", add=True)
+    assert (repr(list(first)), first.to_arrow(), first.schema) == before
+    assert repr(list(read_parquet(first))) == repr(list(read_parquet(first, columns=["n"]))) == before[0]
 
 
 def test_old_files_that_the_user_deleted_leave_the_manifest(put, tmp_path):

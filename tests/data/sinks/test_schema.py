@@ -2,7 +2,10 @@ import subprocess
 import sys
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from enum import Enum
+from http import HTTPStatus
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -223,3 +226,21 @@ import pandas
 assert pa.table(pandas.DataFrame({{"a": [1.0, np.nan]}}))["a"].null_count == 1
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])
+
+
+def test_a_pyarrow_without_the_private_name_only_costs_the_import_of_pandas():
+    script = """
+import pyarrow as pa
+private = vars(pa.lib).pop("_pandas_api")
+from airflow_pipeplugin.data.sinks.schema import to_table
+pa.lib._pandas_api = private
+assert to_table([{"a": 1}]).to_pylist() == [{"a": 1}]
+import pandas
+assert pa.array(pandas.Series([1.0, None])).null_count == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_ids_and_enums_are_stored_as_jsonl_stores_them():
+    record = {"id": UUID(int=1), "status": HTTPStatus.OK, "side": Enum("Side", {"LEFT": "l"}).LEFT}
+    assert to_table([record]).to_pylist() == [{"id": str(UUID(int=1)), "status": 200, "side": "l"}]

@@ -113,11 +113,22 @@ def test_a_title_above_semicolons_is_not_read_as_one_column(sheet):
         records(sheet("Report\na;b\n1;2\n"))
 
 
+def test_a_padded_title_above_decimal_commas_names_the_real_delimiter(sheet):
+    with pytest.raises(RecordError, match=r"have 3, separated by ';'.*skip_rows="):
+        records(sheet("Report;;\nid;item;price\n" + "1;nail;0,5\n" * 9))
+
+
 def test_a_delimiter_that_is_in_doubt_must_be_named(sheet):
     text = "item;price, EUR\nnail;1,5\n"
     with pytest.raises(RecordError, match="delimiter=';'"):
         records(sheet(text))
     assert records(sheet(text, delimiter=";")) == [{"item": "nail", "price, EUR": "1,5"}]
+
+
+def test_the_extension_tsv_settles_a_doubt(tmp_path):
+    assert records(read_csv(write(tmp_path / "a.TSV", "id\tlast, first\n1\tNg, Al\n"))) == [
+        {"id": "1", "last, first": "Ng, Al"}
+    ]
 
 
 def test_the_rows_settle_which_delimiter_the_header_uses(sheet):

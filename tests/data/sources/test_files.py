@@ -71,7 +71,7 @@ def test_small_files_are_packed(tmp_path):
     read = blocks(read_text(tmp_path))
     assert len(read) < 600
     assert [record["text"] for block in read for record in block.records()] == list(map(str, range(3000)))
-    assert len(read_text(tmp_path).source.freeze(Setting())) < 3000 * 40  # half of it is the digest
+    assert len(read_text(tmp_path).source.freeze(Setting())) < 3000 * 20
 
 
 @pytest.mark.parametrize("reader", [read_jsonl, read_csv, read_text])

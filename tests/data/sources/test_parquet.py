@@ -6,7 +6,7 @@ import pytest
 
 from airflow_pipeplugin import read_parquet
 from airflow_pipeplugin.data.block import RecordError
-from airflow_pipeplugin.data.sources import parquet
+from airflow_pipeplugin.data.sources import row_groups
 from tests.data.sources.helpers import blocks, open_chunks, outcome, records, write
 
 ROWS = [{"n": n, "text": f"row {n}", "tags": [{"k": n}] * (n % 3)} for n in range(1000)]
@@ -19,16 +19,16 @@ def store(path, rows=ROWS, **options):
 
 @pytest.mark.parametrize("size", [None, 100, 5000, 1 << 20])
 @pytest.mark.parametrize("group", [7, 300, 1000])
-@pytest.mark.parametrize("large", [2000, parquet.LARGE_GROUP_BYTES])
+@pytest.mark.parametrize("large", [2000, row_groups.LARGE_GROUP_BYTES])
 def test_every_row_is_read_once_with_its_number(tmp_path, monkeypatch, size, group, large):
-    monkeypatch.setattr(parquet, "LARGE_GROUP_BYTES", large)
+    monkeypatch.setattr(row_groups, "LARGE_GROUP_BYTES", large)
     good, _ = outcome(read_parquet(store(tmp_path / "a.parquet", row_group_size=group), chunk_bytes=size))
     assert list(good.items()) == list(enumerate(ROWS, 1))
 
 
-@pytest.mark.parametrize("large", [2000, parquet.LARGE_GROUP_BYTES])
+@pytest.mark.parametrize("large", [2000, row_groups.LARGE_GROUP_BYTES])
 def test_one_row_group_gives_many_chunks_that_may_be_read_in_any_order(tmp_path, monkeypatch, large):
-    monkeypatch.setattr(parquet, "LARGE_GROUP_BYTES", large)
+    monkeypatch.setattr(row_groups, "LARGE_GROUP_BYTES", large)
     chunks = open_chunks(read_parquet(store(tmp_path / "a.parquet")))
     listed = [chunk for piece in range(len(chunks)) for chunk in chunks.split(piece)]
     read = {chunk: chunks.read(chunk).records() for chunk in random.Random(1).sample(listed, len(listed))}

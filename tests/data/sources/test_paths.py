@@ -152,3 +152,9 @@ def test_read_files_gives_each_files_path_and_bytes(tmp_path):
     contents = {"a.gz": b"\x1f\x8b\0", "empty": b"", "large": os.urandom(100_000)}
     expected = [{"path": str(write(tmp_path / name, data)), "data": data} for name, data in contents.items()]
     assert records(read_files(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("path", ["{{ ds }}.txt", "{{ ds }}/*.txt"])
+def test_iterating_over_a_templated_path_says_that_only_a_run_fills_it_in(tmp_path, path):
+    with pytest.raises(FileNotFoundError, match="Only a run fills in a template"):
+        list(read_text(tmp_path / path))

@@ -1,4 +1,5 @@
 import io
+import tarfile
 
 import pytest
 from hypothesis import given
@@ -63,3 +64,10 @@ def test_utf16_is_never_taken_for_utf8(tmp_path, encoding):
 def test_an_unknown_encoding_is_refused_when_the_pipe_is_built():
     with pytest.raises(ValueError, match="encoding='utf-9'"):
         read_text("a.txt", encoding="utf-9")
+
+
+def test_a_tar_archive_is_not_read_as_text(tmp_path):
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
+        archive.add(write(tmp_path / "a.txt", "one\n"), "a.txt")
+    with pytest.raises(RecordError, match="is an archive"):
+        records(read_text(tmp_path / "a.tar.gz"))

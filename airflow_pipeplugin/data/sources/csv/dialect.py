@@ -38,12 +38,14 @@ def is_blank(line: str, delimiters: str = DELIMITERS) -> bool:
     return not line.strip(delimiters + " \t\r\n")
 
 
-def find_dialect(lines: Sequence[str], delimiter: str | None, quoted: bool) -> Dialect:
+def find_dialect(lines: Sequence[str], delimiter: str | None, quoted: bool, file_name: str) -> Dialect:
     """The delimiter that splits the first row, and under which most rows are as wide as that one."""
     if delimiter:
         return _with_spacing(Dialect(delimiter, quoted), lines)
     candidates = (Dialect(mark, quoted) for mark in DELIMITERS)
     splitting = [_with_spacing(dialect, lines) for dialect in candidates if len(next(dialect.reader(lines))) > 1]
+    if ".tsv" in file_name.lower():
+        splitting = [dialect for dialect in splitting if dialect.delimiter == "\t"] or splitting
     if len(splitting) < 2:
         return splitting[0] if splitting else Dialect(",", quoted)
     scores = {dialect: _agreement(dialect, lines) for dialect in splitting}

@@ -32,7 +32,8 @@ def column_names(cells: Sequence[str]) -> list[str]:
 def check_not_a_title(header: Header, below: Sequence[str], *, guessed: bool) -> None:
     """A title shows itself by a table of another width below it. An odd row among fitting ones is only a bad record."""
     width, dialect = len(header.names), header.dialect
-    for mark in DELIMITERS if guessed and width == 1 else dialect.delimiter:
+    others = DELIMITERS.replace(dialect.delimiter, "") if guessed and width == 1 else ""
+    for mark in dialect.delimiter + others:
         rows = list(dialect._replace(delimiter=mark).sample(below))
         for _ in range(SUBTITLES):
             if width == 1 and rows and not any(rows[0][1:]):

@@ -55,7 +55,7 @@ class Csv(TextualSource):
         lines = list(dropwhile(is_blank, (line.decode(errors="surrogateescape") for line in raw[self.skip_rows :])))
         first = len(raw) - len(lines)
         try:
-            header, length = self._header(lines)
+            header, length = self._header(lines, file)
             if not whole and not lines and (self.names is None or len(raw) < self.skip_rows):
                 raise UnclearHeaderError("the header does not end within the first MiB of the file")
             b"".join(raw[first : first + length]).decode()
@@ -65,11 +65,11 @@ class Csv(TextualSource):
             raise RecordError(f"{Place(file.path, first + 1)}: {bad_byte(error, self.encoding)}") from None
         return header, sum(map(len, raw[: first + length]))
 
-    def _header(self, lines: list[str]) -> tuple[Header, int]:
+    def _header(self, lines: list[str], file: File) -> tuple[Header, int]:
         """The header, and how many of these lines it takes."""
         if not lines:
             return Header(self.names or [], Dialect(self.delimiter or ",", self.quoted)), 0
-        dialect = find_dialect(lines, self.delimiter, self.quoted)
+        dialect = find_dialect(lines, self.delimiter, self.quoted, file.name)
         if self.names is not None:
             header, length = Header(self.names, dialect._replace(spaced=False)), 0
         else:
