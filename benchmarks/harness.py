@@ -48,7 +48,7 @@ class Contender:
 
     @property
     def python(self) -> str:
-        return sys.executable if ".ours" in self.function else PEERS_PYTHON
+        return sys.executable if ".ours" in self.function or self.function == "wide.plain" else PEERS_PYTHON
 
 
 @dataclass(frozen=True)

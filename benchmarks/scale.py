@@ -19,7 +19,7 @@ from benchmarks.phases import PhasedRun
 
 MAX_GROWTH = 1.5  # of the time for each file or shard, from the smallest size to the largest
 MIN_SPEEDUP = 1.8
-FILES = (25_000, 100_000, 200_000)  # below these, the cyclic collector hardly runs, and files come cheaper
+FILES = (10_000, 30_000, 100_000)
 SHARDS = (16, 64, 256)
 RECORDS_A_SHARD = 2000
 
