@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +50,8 @@ class Pass:
         self.site = sites.here()
         self.place = self.tracker.place("feed" if self.limit is None else "batches", sites.label(self.site))
         self.key = self.place.key
-        self.setting = replace(feed.setting, seed=derive(feed.setting.seed, self.key))
+        first_workers = partial(self.tracker.first_workers.setdefault, sites.path(self.site))
+        self.setting = replace(feed.setting, seed=derive(feed.setting.seed, self.key), first_workers=first_workers)
         self.index = 0
         self.next_look = 0.0
         self.counters: Counters = {}  # as they stood when the pass began

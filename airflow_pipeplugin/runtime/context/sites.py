@@ -35,6 +35,11 @@ def label(site: Site) -> str:
     return " ".join([f"{zlib.crc32(site[0].code.co_code):08x}", *(str(call.offset) for call in site)])
 
 
+def path(site: Site) -> str:
+    """As `label`, but also the same after a constant is changed."""
+    return " ".join(f"{call.code.co_name}+{call.offset}" for call in site)
+
+
 def elsewhere(one: str, other: str) -> bool:
     """Whether two labels name different places. After an edit that `version=` allows, there is no telling."""
     return one != other and one.split()[0] == other.split()[0]

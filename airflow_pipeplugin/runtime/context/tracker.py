@@ -31,6 +31,8 @@ class Tracker:
         unit = saver.reporter.note.unit
         self.nesting, self.gate = Nesting(), Gate(memory.folders, unit)
         self.starts = Starts(saved["starts"] if saved else {}, carried.get("feeds", {}), unit)
+        # A loader's lanes follow from the workers that its feed had first, in whichever epoch and attempt that was.
+        self.first_workers: dict[str, int] = {**carried.get("workers", {}), **(saved or {}).get("workers", {})}
         self.goal = saved if saved and "at" in saved else None  # the commit to catch up with
         self.finished: dict[str, Position] = {}
         self.waiting: dict[str, Position] = {}  # feeds that advance beside the interrupted one, until they are opened
@@ -185,7 +187,8 @@ class Tracker:
     def carry(self) -> dict[str, Any]:
         """What the next epoch needs."""
         kept = {**self.carried.get(KEPT, {}), **(self.memory.values[KEPT].save() if KEPT in self.memory.values else {})}
-        return {KEPT: kept, "feeds": self.onward} if kept or self.onward else {}
+        carry = {KEPT: kept, "feeds": self.onward, "workers": self.first_workers}
+        return carry if any(carry.values()) else {}
 
     def _open(self, current: Pass, position: Position | None) -> None:
         if position is None:
@@ -207,7 +210,7 @@ class Tracker:
         if self.has_progress:
             self._commit_at(current)
         elif not self.goal:
-            self.saver.commit({"starts": self.starts.frozen}, progress=False)
+            self.saver.commit({"starts": self.starts.frozen, "workers": dict(self.first_workers)}, progress=False)
 
     def _passed(self, place: Place, site: sites.Site = ()) -> None:
         """A checkpoint outside all feeds is known by the last declaration or feed before it."""
@@ -251,7 +254,13 @@ class Tracker:
         if not self.gate.is_open():
             return False
         folders = self.memory.folders
-        feeds = {"starts": self.starts.frozen, "open": positions, "finished": self.finished, "onward": self.onward}
+        feeds: dict[str, Any] = {
+            "starts": self.starts.frozen,
+            "open": positions,
+            "finished": self.finished,
+            "onward": self.onward,
+        }
+        feeds["workers"] = dict(self.first_workers)
         self.saver.commit({**feeds, "at": at, "memory": self.memory.save()}, wait=wait or folders.has_outdated())
         folders.delete_outdated()
         self.has_progress = True
