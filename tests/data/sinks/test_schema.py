@@ -92,7 +92,7 @@ def test_arrays_become_lists_of_their_own_type(write_column, values, expected, k
 
 
 def test_tensors_are_stored_as_arrays():
-    import torch
+    torch = pytest.importorskip("torch")
 
     record = {"ids": torch.arange(2), "loss": torch.tensor(0.5, requires_grad=True), "e": torch.ones(1).bfloat16()}
     assert to_table([record]).to_pylist() == [{"ids": [0, 1], "loss": 0.5, "e": [1.0]}]
