@@ -76,11 +76,11 @@ class _Finder:
         if groups := self._file(path):
             return groups
         if (cut := _start_of_pattern(path)) is not None:
-            root = Storage.at(path[:cut])
-            return self._without_own_output(root, self._glob(root, path[cut:]))
+            return self._glob(Storage.at(path[:cut]), path[cut:])
         folder = Storage.at(path)
-        if (groups := data_in(folder, self.suffixes)) or (self.may_be_empty and folder.exists("")):
-            return self._without_own_output(folder, groups)
+        groups = self._without_own_output(folder, data_in(folder, self.suffixes))
+        if groups or (self.may_be_empty and folder.exists("")):
+            return groups
         problem = "holds no files with data" if folder.exists("") else "does not exist"
         raise FileNotFoundError(f"{folder.url} {problem}. {_remedy(path)}")
 
@@ -106,7 +106,7 @@ class _Finder:
             names = {"/".join(info.name.split("/")[: len(parts)]) for info in root.glob(f"{pattern}/**")}
             names -= {info.name for info in found}
             groups += [group for name in filter(is_data, names) for group in data_in(root / name, self.suffixes)]
-        if not groups:
+        if not (groups := self._without_own_output(root, groups)):
             raise FileNotFoundError(f"no file matches {pattern} in {root.url}. {_remedy(root.url + pattern)}")
         return groups
 
@@ -114,7 +114,7 @@ class _Finder:
         """A pipe that writes somewhere below its input would otherwise read its last output too."""
         if self.sink_url in (None, searched.url):
             return groups
-        return [(key, [file for file in files if not self._is_own(file)]) for key, files in groups]
+        return [(key, files) for key, files in groups if not any(map(self._is_own, files))]
 
     def _is_own(self, file: File) -> bool:
         return file.path.rpartition("/")[0] == self.sink_url and is_part(file.name)

@@ -61,6 +61,9 @@ def test_a_pipe_that_writes_below_its_input_does_not_read_its_own_output(tmp_pat
     folder = write(tmp_path / "data" / "a.jsonl", '{"n": 1}').parent
     pipe = read_jsonl(f"{folder}{pattern}").write_jsonl(folder / "out")
     assert [len(pipe.run(workers=0, workspace=tmp_path / "w")) for _ in range(2)] == [1, 1]
+    (folder / "a.jsonl").unlink()
+    with pytest.raises(FileNotFoundError):
+        pipe.run(workers=0, workspace=tmp_path / "w")
 
 
 def test_a_pipe_may_read_its_own_folder_by_naming_it(tmp_path):
