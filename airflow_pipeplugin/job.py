@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.analyzer import analyze_job, analyze_steps
-from airflow_pipeplugin.plan.calls import CONTEXT, Names, as_names
-from airflow_pipeplugin.plan.constants import constant, name_of, redact
+from airflow_pipeplugin.plan.arguments import Names, as_name, as_names, as_seconds, whole_number
+from airflow_pipeplugin.plan.calls import CONTEXT, name_of
+from airflow_pipeplugin.plan.constants import constant
 from airflow_pipeplugin.plan.findings import Finding, InvalidJobError, here
 from airflow_pipeplugin.plan.groups import Function, Group, Task, task_of
 from airflow_pipeplugin.plan.linker import link
 from airflow_pipeplugin.plan.model import GROUPS, STOP, CompiledJob, Node
 from airflow_pipeplugin.plan.printer import Style, print_group, print_plan, print_step, print_task
-from airflow_pipeplugin.plan.steps import Step, as_seconds, whole_number
+from airflow_pipeplugin.plan.secrets import redact
+from airflow_pipeplugin.plan.steps import Step
 from airflow_pipeplugin.plan.walk import tasks_of
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 Workspace = str | os.PathLike[str]
 
-_inspected: ContextVar[dict["Job", None] | None] = ContextVar("inspected", default=None)
+_inspected: ContextVar[list["Job"] | None] = ContextVar("inspected", default=None)  # see `inspecting`
 
 
 class Job:
@@ -49,7 +51,7 @@ class Job:
         allow_pickle: bool = False,
         commit_every: float | datetime.timedelta = 5,
     ) -> None:
-        self.name, self.seed, self.allow_pickle = name, seed, allow_pickle
+        self.name, self.seed, self.allow_pickle = as_name("a job's name", name), seed, allow_pickle
         self.max_epochs = _epochs(max_epochs)
         self.params = _checked_params(params or {})
         self.workspace = None if workspace is None else os.fspath(workspace)
@@ -86,14 +88,14 @@ class Job:
         )
         for name, node in self.nodes.items():
             plan.nodes.add(name=name, queue=node.queue, workspace=redact(os.fspath(node.workspace or "")))
-        link(plan, {group.name: [task.declaration.message for task in group.tasks] for group in groups})
+        link(plan, {group.name: group.tasks for group in groups})
         if plan.stops and self.max_epochs is None:
             plan.stops[0].problems.append("a job with a stop condition needs a limit; set `max_epochs` on the Job")
-        declarations = {task.id: task.declaration for group in groups for task in group.tasks}
+        tasks = [task for group in groups for task in group.tasks]
         return CompiledJob(
             plan=plan,
-            objects={task: declaration.body for task, declaration in declarations.items()},
-            options={task: declaration.options for task, declaration in declarations.items()},
+            objects={task.id: task.body for task in tasks},
+            options={task.id: task.options for task in tasks},
             params=self.params,
             nodes=self.nodes,
             seed=self.seed,
@@ -104,6 +106,7 @@ class Job:
 
     def check(self) -> CompiledJob:
         """Compile and analyze the job. Raises `InvalidJobError` if it has errors."""
+        self._show_to_inspector()
         try:
             return self._compile_valid()
         except InvalidJobError as error:
@@ -111,9 +114,7 @@ class Job:
                 raise
             # The file must load to its end, or its later jobs would go unseen. Airflow refuses what is ill-formed.
             is_well_formed = all(finding.code != "bad-task" for finding in error.findings)
-            return self.compile() if is_well_formed else _stand_in(self).compile()
-        finally:
-            self._show_to_inspector()
+            return (self if is_well_formed else _stand_in(self)).compile()
 
     def run(
         self,
@@ -151,13 +152,13 @@ class Job:
 
     def _show_to_inspector(self) -> None:
         if (jobs := _inspected.get()) is not None:
-            jobs[self] = None
+            jobs.append(self)
 
 
 def analyze(obj: Job | Group | Task | Step | Callable[..., Any]) -> list[Finding]:
     """Every mistake in a job, group, task or step. A group or a task is judged as a part of its job."""
     if isinstance(obj, Step):
-        return analyze_steps(obj.message, obj.calls)
+        return analyze_steps(obj)
     if isinstance(obj, Job):
         return analyze_job(obj.compile())
     part = obj if isinstance(obj, Group) else task_of(obj)
@@ -176,13 +177,13 @@ def to_string(
         return print_plan(obj.compile().plan, style, factor_prefixes)
     if isinstance(obj, Group):
         return print_group(obj.job.compile().plan, obj.name, style, factor_prefixes)
-    return print_task(task_of(obj).declaration.message, style, factor_prefixes)
+    return print_task(task_of(obj).message, style, factor_prefixes)
 
 
 @contextmanager
-def inspecting() -> Iterator[dict[Job, None]]:
+def inspecting() -> Iterator[list[Job]]:
     """Collect the jobs that are built or checked meanwhile. Their errors are left for the caller to report."""
-    jobs: dict[Job, None] = {}
+    jobs: list[Job] = []
     token = _inspected.set(jobs)
     try:
         yield jobs
@@ -192,6 +193,8 @@ def inspecting() -> Iterator[dict[Job, None]]:
 
 def _checked_params(params: Mapping[str, Any]) -> dict[str, Any]:
     """Params as they come back from Airflow, so that a local run sees the same values."""
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must be a dict of names and JSON values, not {type(params).__name__}")
     checked = {}
     for name, value in params.items():
         if not isinstance(name, str) or name == CONTEXT:
@@ -204,12 +207,10 @@ def _checked_params(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _epochs(max_epochs: int | None) -> int | None:
-    def refuse(problem: str) -> None:
-        raise ValueError(problem)
-
-    return None if max_epochs is None else whole_number("max_epochs", max_epochs, 1, refuse)
+    return None if max_epochs is None else whole_number("max_epochs", max_epochs, 1)
 
 
 def _stand_in(job: Job) -> Job:
+    """A job without tasks that takes the same inputs."""
     with inspecting():  # keeps it from the real inspector
         return Job("invalid", params=job.params, external=job.external)

@@ -12,7 +12,7 @@ from airflow_pipeplugin import History, InvalidJobError, Job, from_items, read_j
 from airflow_pipeplugin import History as Past
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import required_inputs
-from airflow_pipeplugin.steps import Loop, Op, Serial, StopIf
+from airflow_pipeplugin.steps import Every, Loop, Op, Parallel, Queue, Serial, StopIf
 from tests.support.steps import bump, read, write
 
 
@@ -131,6 +131,16 @@ def test_reading_a_sinks_path_is_an_edge(source, waits):
     assert edges(job)["reader"] == ["writer"] * waits
 
 
+def test_after_a_function_that_several_tasks_share_means_this_groups_task():
+    def shared(): ...
+
+    job = Job("j")
+    job.init.task(shared)
+    job.epoch.task(shared, name="again")
+    job.init.add("waiter", read(), after=shared)
+    assert edges(job)["waiter"] == ["shared"]
+
+
 def test_only_external_blobs_that_are_needed_are_required():
     job = Job("j", external=["*"])
     job.init.task(lambda needed, spare=1: 1, name="made")
@@ -156,6 +166,11 @@ def test_other_options_are_kept_for_the_operator():
         (lambda: Job("j", nodes={"gpu": "gpu"}), "nodes must map"),
         (lambda: Job("j").init.add("a", print), "a function goes to `group.task`"),
         (lambda: Job("j").init.task("name"), "expected a function"),
+        (lambda: Job("j", params=["rate"]), "params must be a dict"),
+        (lambda: Job("j").init.add("a", read(), node=pp.Node()), "a key of the job's `nodes`"),
+        (lambda: Job("j").init.add("a", read(), after=print), "`after` takes"),
+        (lambda: Op(abs, inputs={"x": 1}), "an input must be a string"),
+        (lambda: Queue("q", ["x"], None), "capacity must be a whole number"),
         (lambda: Serial(print), "wrap a function in Op"),
         (lambda: StopIf(print), "takes a blob's name"),
         (lambda: functools.reduce(Serial, [Op(print)] * 100), "nest at most 90 deep"),
@@ -183,6 +198,12 @@ def test_steps_that_stop_before_writing_hand_on_the_latest_value(tmp_path):
         return list(best)
 
     assert job.run(workspace=tmp_path)["all_best"] == [0, 20, 20, 20]
+
+
+def test_what_a_reporter_surely_writes_is_no_input(tmp_path):
+    job = Job("j", params={"x": -1})
+    job.download.add("y", Serial(Parallel(write("z"), Every(60, Op(abs, inputs="x", outputs="y"))), bump("y")))
+    assert job.run(workspace=tmp_path)["y"] == 2
 
 
 def test_a_job_with_errors_neither_runs_nor_becomes_a_dag(tmp_path):

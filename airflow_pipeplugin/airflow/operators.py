@@ -10,7 +10,7 @@ from airflow_pipeplugin.airflow import options
 from airflow_pipeplugin.airflow.page.link import RunPageLink
 from airflow_pipeplugin.airflow.placed import PlacedJob
 from airflow_pipeplugin.job import Job
-from airflow_pipeplugin.plan.constants import redact
+from airflow_pipeplugin.plan.secrets import redact
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.pipe import Pipe

@@ -41,7 +41,7 @@ def _check(paths: Sequence[Path]) -> tuple[list[Finding], int]:
     files = {file.absolute(): path if path.is_dir() else path.parent for path in paths for file in _python_files(path)}
     for file, root in files.items():
         with isolated_imports(root):
-            found, failure = import_file(file)
+            found, failure = import_file(file, package=".".join(file.parent.relative_to(root.absolute()).parts))
             findings += [failure] if failure else []
             for job in found:
                 known = jobs.setdefault((job.name, job.location.file, job.location.line), set())
@@ -66,7 +66,7 @@ def _python_files(path: Path) -> Iterator[Path]:
 def _files_under(folder: Path, ignores: Mapping[Path, GitIgnoreSpec]) -> Iterator[Path]:
     """Not what is hidden, in a virtual environment, or named in an `.airflowignore`."""
     if (listing := folder / ".airflowignore").is_file():
-        ignores = {**ignores, folder: GitIgnoreSpec.from_lines(listing.read_text().splitlines())}
+        ignores = {**ignores, folder: GitIgnoreSpec.from_lines(listing.read_text(encoding="utf-8-sig").splitlines())}
     for entry in sorted(folder.iterdir()):
         slash = "/" if entry.is_dir() else ""
         is_ignored = any(spec.match_file(f"{entry.relative_to(top)}{slash}") for top, spec in ignores.items())

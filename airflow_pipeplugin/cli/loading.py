@@ -28,14 +28,14 @@ def load_jobs(path: str | Path, name: str | None = None) -> list[Job]:
     return chosen
 
 
-def import_file(path: Path) -> tuple[list[Job], Finding | None]:
+def import_file(path: Path, package: str = "") -> tuple[list[Job], Finding | None]:
     """Every job that the file builds or holds, and what kept it from importing, if anything did.
 
-    The file can import its neighbours, and what lies in the current folder.
+    The file can import its neighbours, and what lies in the current folder. Relative imports start at `package`.
     """
     path = path.absolute()
     module = ModuleType(f"pipeplugin_file_{hashlib.sha256(bytes(path)).hexdigest()[:16]}")
-    module.__file__ = str(path)
+    module.__file__, module.__package__ = str(path), package
     sys.modules[module.__name__] = module
     sys.path += [str(path.parent), str(Path.cwd())]  # last, as in Airflow: a DAG file may share a library's name
     failure = None

@@ -1,6 +1,6 @@
 """What the runtime and the data layer know of each other."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -29,7 +29,7 @@ class Setting:
     seed: int = 0  # differs for each task, feed and pass
     workers: int | None = None  # None leaves the choice to the pipe or loader; 0 works in this process
     first_workers: Callable[[int], int] = int  # given this pass's workers, those of the feed's first pass in the run
-    blobs: Mapping[str, Any] = field(default_factory=_NoBlobs)
+    blobs: dict[str, Any] = field(default_factory=_NoBlobs)
     render: Callable[[str], str] = str  # fills in a path's template
     allow_pickle: bool = False
     parts: "Storage | None" = None  # the task's folder for staged files, kept across attempts

@@ -5,16 +5,15 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
 from airflow_pipeplugin.data.references import Blob
-from airflow_pipeplugin.plan.constants import name_of
+from airflow_pipeplugin.plan.arguments import Names, as_name, as_names
 from airflow_pipeplugin.plan.model import History
 
-Names = str | Sequence[str]
 Inputs = Names | Mapping[str, str]
 
 CONTEXT = "ctx"
@@ -23,7 +22,7 @@ _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 _SIGNATURE_OPTIONS: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
 
 
-class Context:
+class NeedContext:
     """Stands for the task's context among a call's arguments."""
 
 
@@ -57,31 +56,29 @@ class Call:
 
 
 def bind(
-    function: Callable[..., Any], inputs: Inputs | None, outputs: Names | None, constants: Mapping[str, Any], name: str
+    function: Callable[..., Any], inputs: Inputs | None, outputs: Names | None, constants: Mapping[str, Any]
 ) -> Call:
-    """Work out a call from the function's signature. Its one output is called `name` unless it says otherwise."""
-    if not callable(function):
-        raise TypeError(f"expected a function, not {type(function).__name__}; pipes and steps go to `group.add`")
-    try:
-        signature = inspect.signature(function, **_SIGNATURE_OPTIONS)
-    except ValueError:  # many built-in functions have none
-        signature = _ANYTHING
-    if outputs is None:
-        returns_nothing = signature.return_annotation in (None, "None", type(None)) and not inspect.isclass(function)
-        outputs = [] if returns_nothing or name == "<lambda>" else [name]
-    call = Call(function, constants, as_names(outputs))
-    _fill(call, signature, inputs)
+    """Work out a call from the function's signature."""
+    outputs = default_outputs(function, name_of(function)) if outputs is None else as_names(outputs)
+    call = Call(function, constants, outputs)
+    _fill(call, _signature(function), inputs)
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         call.problems.append(f"calling {name_of(function)} would not run its body; remove its `async` or `yield`")
     return call
 
 
-def as_names(names: Names) -> list[str]:
-    """A list of names from one or several."""
-    listed = [names] if isinstance(names, str) else list(names)
-    if not all(isinstance(name, str) for name in listed):
-        raise TypeError(f"names must be strings, but these are {listed!r}")
-    return listed
+def default_outputs(function: Callable[..., Any], name: str) -> list[str]:
+    """One blob called `name`; none for a nameless lambda or for a function that is annotated `-> None`."""
+    returns_none = _signature(function).return_annotation in (None, "None", type(None))
+    return [] if name == "<lambda>" or (returns_none and not inspect.isclass(function)) else [name]
+
+
+def name_of(function: Any) -> str:
+    """What users call a function, a partial, a class or a callable object."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = inspect.isroutine(function) or inspect.isclass(function) or "__name__" in getattr(function, "__dict__", ())
+    return str(getattr(function, "__name__", type(function).__name__)) if named else type(function).__name__
 
 
 def preset(function: Any) -> Mapping[str, Any]:
@@ -99,19 +96,36 @@ def plain_function(function: Any) -> Any:
     return function if inspect.isroutine(function) else inspect.unwrap(type(function).__call__)
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    if not callable(function):
+        raise TypeError(f"expected a function, not {type(function).__name__}; pipes and steps go to `group.add`")
+    try:
+        return inspect.signature(function, **_SIGNATURE_OPTIONS)
+    except ValueError:  # many built-in functions have none
+        return _ANYTHING
+
+
+def _sources(
+    open_parameters: list[Parameter], inputs: Inputs | None, *, takes_more: bool
+) -> tuple[dict[str, str], list[str]]:
+    """The blob for each parameter, and the listed `inputs` that are left over."""
+    if inputs is None or isinstance(inputs, Mapping):
+        renamed = {parameter: as_name("an input", blob) for parameter, blob in (inputs or {}).items()}
+        return {p.name: p.name for p in open_parameters} | renamed, []
+    names = [p.name for p in open_parameters if not (takes_more and p.kind == p.KEYWORD_ONLY)]
+    listed = as_names(inputs)
+    return dict(zip(names, listed, strict=False)), listed[len(names) :]
+
+
 def _fill(call: Call, signature: inspect.Signature, inputs: Inputs | None) -> None:
+    """Set the call's `args` and `kwargs`."""
     label, fixed = name_of(call.function), preset(call.function)
-    given = {key: Need(value.name) if isinstance(value, Blob) else value for key, value in call.constants.items()}
+    given = {key: Need(value.name) for key, value in fixed.items() if isinstance(value, Blob)}
+    given |= {key: Need(value.name) if isinstance(value, Blob) else value for key, value in call.constants.items()}
     kinds = {parameter.kind for parameter in signature.parameters.values()}
     named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    unset = [p.name for p in named if p.name != CONTEXT and p.name not in given and p.name not in fixed]
-    if inputs is None or isinstance(inputs, Mapping):
-        sources, extra = {name: name for name in unset} | dict(inputs or {}), []
-    else:
-        if Parameter.VAR_POSITIONAL in kinds:
-            unset = [name for name in unset if signature.parameters[name].kind != Parameter.KEYWORD_ONLY]
-        listed = as_names(inputs)
-        sources, extra = dict(zip(unset, listed, strict=False)), listed[len(unset) :]
+    open_parameters = [p for p in named if p.name not in (CONTEXT, *given, *fixed)]
+    sources, extra = _sources(open_parameters, inputs, takes_more=Parameter.VAR_POSITIONAL in kinds)
 
     for parameter in named:
         if parameter.name in given:
@@ -120,7 +134,7 @@ def _fill(call: Call, signature: inspect.Signature, inputs: Inputs | None) -> No
             history = _is_history(parameter.annotation, call.function)
             argument = Need(sources.pop(parameter.name), history, parameter.default)
         elif parameter.name == CONTEXT and CONTEXT not in fixed:
-            argument, call.takes_context = Context(), True
+            argument, call.takes_context = NeedContext(), True
         elif (argument := parameter.default) is Parameter.empty:
             call.problems.append(f"nothing fills {label}'s parameter {parameter.name!r}; add a blob to `inputs`")
         if parameter.kind == Parameter.POSITIONAL_ONLY or (extra and parameter.kind != Parameter.KEYWORD_ONLY):

@@ -7,11 +7,12 @@ import functools
 import inspect
 import json
 import numbers
-import re
 from pathlib import PurePath
 from typing import Any
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
+from airflow_pipeplugin.plan.calls import name_of
+from airflow_pipeplugin.plan.secrets import is_secret, redact
 
 SHOWN = 64
 _HIDDEN = "'***'"
@@ -19,14 +20,11 @@ _MANY = 1000  # containers above this length are worth measuring in C
 _PLAIN = (type(None), bool, float, complex, range, datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
 _ARRAY_LIBRARIES = {"numpy", "pyarrow", "torch"}
-_SECRET_NAME = re.compile(r"passw(or)?d|secret|credential|authorization|(api|access|auth|hf)[-_]?(key|token)", re.I)
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
-_URL_TOKEN = re.compile(r"([?&][\w-]{0,30}(?:sig|signature|token|key|password|credential)=)[^&\s'\"]+", re.I)
 
 
 def constant(value: Any, name: str = "") -> pb.Constant:
     """The plan's entry for a value. Text beyond `SHOWN` characters is cut, and its remaining length given."""
-    if _is_secret(name, value):
+    if is_secret(name, value):
         return pb.Constant(name=name, text=_HIDDEN, size=len(value))
     if type(value) in (str, bytes, bytearray):
         whole = redact(value) if isinstance(value, str) else value
@@ -38,28 +36,12 @@ def constant(value: Any, name: str = "") -> pb.Constant:
     return pb.Constant(name=name, text=text + rest, size=size)
 
 
-def redact(text: str) -> str:
-    """The text without the password or the signature of any URL in it."""
-    return _URL_TOKEN.sub(r"\1***", _URL_PASSWORD.sub(r"\1:***@", text)) if "://" in text else text
-
-
-def name_of(function: Any) -> str:
-    """What users call a function, a partial, a class or a callable object."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    named = inspect.isroutine(function) or inspect.isclass(function) or "__name__" in getattr(function, "__dict__", ())
-    return str(getattr(function, "__name__", type(function).__name__)) if named else type(function).__name__
-
-
-def _is_secret(name: Any, value: Any) -> bool:
-    return isinstance(name, str) and isinstance(value, str) and bool(_SECRET_NAME.search(name))
-
-
 def _size(value: str | bytes | bytearray) -> int:
     return len(value.encode(errors="replace")) if isinstance(value, str) and not value.isascii() else len(value)
 
 
 def _render(value: Any, parents: tuple[int, ...] = ()) -> tuple[str, int]:
+    """The whole text, and the size in bytes. `parents` holds the ids of the containers around the value."""
     kind = type(value)
     if kind in (str, bytes, bytearray):
         return repr(value), _size(value)
@@ -67,7 +49,7 @@ def _render(value: Any, parents: tuple[int, ...] = ()) -> tuple[str, int]:
         return repr(value) if value.bit_length() < 10_000 else hex(value), 8 + value.bit_length() // 8
     if kind in _PLAIN:
         return repr(value), 8
-    if id(value) in parents or len(parents) > SHOWN:
+    if id(value) in parents or len(parents) > SHOWN:  # what lies deeper would be cut off anyway
         return "...", 0
     if isinstance(value, PurePath):
         return _render(str(value))
@@ -120,4 +102,4 @@ def _render_entry(key: Any, value: Any, parents: tuple[int, ...]) -> tuple[str, 
 
 
 def _render_named(name: Any, value: Any, parents: tuple[int, ...]) -> tuple[str, int]:
-    return (_HIDDEN, len(value)) if _is_secret(name, value) else _render(value, parents)
+    return (_HIDDEN, len(value)) if is_secret(name, value) else _render(value, parents)

@@ -1,11 +1,13 @@
 """What the analyzer reports, and where in the user's code."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
+
+Report = Callable[[pb.Step, str, str], None]  # takes the step, the finding's code and its message
 
 _WARNINGS = {"unused-blob"}
 

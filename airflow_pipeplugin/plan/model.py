@@ -61,6 +61,15 @@ class CompiledJob:
         body = self.objects[task.id]
         return body if isinstance(body, Sequence) else ()
 
+    def phases(self, task: pb.Task) -> list[tuple[str | None, bool]]:
+        """The name of each of a task's phases, and whether it runs once for each shard."""
+        pipe = self.pipe(task)
+        if pipe is None or task.shards <= 1:
+            return [(None, False)]
+        from airflow_pipeplugin.data.engine.shards import phases
+
+        return list(phases(pipe))
+
 
 def own_workspace(plan: pb.Plan, task: pb.Task) -> str | None:
     """The node's workspace that holds a task's outputs, or None for the shared one, where download tasks publish."""

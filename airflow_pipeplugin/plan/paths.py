@@ -1,21 +1,32 @@
-"""Which sink paths a source path reads, judged from their text alone."""
+"""The paths of sources and sinks, judged from their text alone."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 
-Parts = tuple[str, ...]
+_Parts = tuple[str, ...]
 
 _TEMPLATE = re.compile(r"\{\{.*?\}\}")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-def parts_of(path: str) -> Parts:
+def template_problem(path: str) -> str | None:
+    """What is wrong with the syntax of the path's template, if anything is."""
+    if "{{" in path or "{%" in path:
+        from jinja2 import Environment, TemplateSyntaxError
+
+        try:
+            Environment().parse(path)
+        except TemplateSyntaxError as error:
+            return f"the path {path!r} is a broken template ({error.message}); write a value as in {{{{ ds }}}}"
+    return None
+
+
+def _parts(path: str) -> _Parts:
     """The same for every spelling of one path."""
     path = _TEMPLATE.sub(lambda match: "".join(match[0].split()), path).removeprefix("file://")
     scheme, is_url, rest = path.partition("://")
@@ -28,25 +39,25 @@ def parts_of(path: str) -> Parts:
 class SinkPaths:
     """The tasks that write to a path, found by any folder above it."""
 
-    def __init__(self, tasks: Iterable[pb.Task]) -> None:
-        self._at: dict[Parts, list[str]] = defaultdict(list)
-        self._below: dict[Parts, list[tuple[Parts, str]]] = defaultdict(list)
-        for task in tasks:
-            if task.HasField("pipe") and task.pipe.sink:
-                parts = parts_of(task.pipe.sink)
-                self._at[parts].append(task.id)
-                for length in range(len(parts)):
-                    self._below[parts[:length]].append((parts, task.id))
+    def __init__(self) -> None:
+        self._at: dict[_Parts, list[pb.Task]] = defaultdict(list)
+        self._below: dict[_Parts, list[tuple[_Parts, pb.Task]]] = defaultdict(list)
 
-    def writers(self, source: str) -> list[str]:
-        """Ids of the tasks whose folder holds the source, lies inside it, or matches its glob."""
-        pattern = parts_of(source)
+    def add(self, task: pb.Task) -> None:
+        parts = _parts(task.pipe.sink)
+        self._at[parts].append(task)
+        for length in range(len(parts)):
+            self._below[parts[:length]].append((parts, task))
+
+    def writers(self, path: str) -> list[pb.Task]:
+        """The tasks whose folder holds the path, lies inside it, or matches its glob."""
+        pattern = _parts(path)
         fixed = tuple(takewhile(lambda part: not _WILDCARD.search(_TEMPLATE.sub("", part)), pattern))
         above = [task for length in range(len(fixed) + 1) for task in self._at.get(fixed[:length], ())]
         return above + [task for parts, task in self._below.get(fixed, ()) if _overlaps(parts, pattern)]
 
 
-def _overlaps(folder: Parts, pattern: Parts) -> bool:
+def _overlaps(folder: _Parts, pattern: _Parts) -> bool:
     for part, wanted in zip(folder, pattern, strict=False):
         if wanted == "**":
             break

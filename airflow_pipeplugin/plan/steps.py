@@ -4,30 +4,32 @@ import copy
 import datetime
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from airflow_pipeplugin.data.references import Blob
 from airflow_pipeplugin.plan import plan_pb2 as pb
-from airflow_pipeplugin.plan.calls import CONTEXT, Call, Inputs, Names, as_names, bind, preset
-from airflow_pipeplugin.plan.constants import constant, name_of
+from airflow_pipeplugin.plan.arguments import Names, as_name, as_names, as_seconds, whole_number
+from airflow_pipeplugin.plan.calls import CONTEXT, Call, Inputs, bind, name_of, preset
+from airflow_pipeplugin.plan.constants import constant
+from airflow_pipeplugin.plan.feeds import fed_inputs
 from airflow_pipeplugin.plan.findings import here
 
 MAX_DEPTH = 90  # protobuf reads no message that is nested more than 100 deep
 
 
 class Step:
-    """A part of a task: its message, and the calls of the ops under it in the same order."""
+    """A part of a task: its message, the calls of the ops under it in the same order, and the paths that they feed."""
 
     def __init__(self, kind: pb.Step.Kind, steps: Sequence["Step"] = (), **fields: Any) -> None:
         for step in steps:
             if not isinstance(step, Step):
-                raise TypeError(f"expected a step, not {type(step).__name__}; wrap a function in Op(...)")
+                raise TypeError(f"expected a step, not {type(step).__name__}; wrap a function in Op, a list in Serial")
         self.depth: int = 1 + max((step.depth for step in steps), default=0)
         if self.depth > MAX_DEPTH:
             raise ValueError(f"steps nest at most {MAX_DEPTH} deep; give a long sequence to one Serial(*steps)")
         self.calls: list[Call] = [call for step in steps for call in step.calls]
+        self.paths: list[str] = [path for step in steps for path in step.paths]
         self.message = pb.Step(kind=kind, location=here(), **fields)
         for step in steps:
             self.message.steps.add().CopyFrom(step.message)
@@ -48,18 +50,21 @@ class Op(Step):
     def __init__(
         self, fn: Callable[..., Any], /, inputs: Inputs | None = None, outputs: Names | None = None, **constants: Any
     ) -> None:
-        call = bind(fn, inputs, outputs, constants, name_of(fn))
+        call = bind(fn, inputs, outputs, constants)
+        reads = [pb.Read(name=need.name, optional=need.optional, history=need.history) for need in call.needs()]
+        fed_blobs, fed_paths = fed_inputs(call)
+        reads += [pb.Read(name=name) for name in fed_blobs if all(read.name != name for read in reads)]
         leading = fn.args if isinstance(fn, functools.partial) else ()
         shown = {name: value for name, value in {**preset(fn), **constants}.items() if not isinstance(value, Blob)}
         super().__init__(
             pb.Step.OP,
             function=name_of(fn),
-            reads=[pb.Read(name=need.name, optional=need.optional, history=need.history) for need in call.needs()],
+            reads=reads,
             writes=call.outputs,
             constants=[*map(constant, leading), *(constant(value, name) for name, value in shown.items())],
             problems=call.problems + output_problems(call.outputs),
         )
-        self.calls = [call]
+        self.calls, self.paths = [call], fed_paths
 
 
 class Serial(Step):
@@ -117,7 +122,9 @@ class Queue:
     """A bounded queue of records between branches of one task. Its methods make steps."""
 
     def __init__(self, name: str, fields: Names, capacity: int) -> None:
-        self.name, self.fields, self.capacity = name, as_names(fields), operator.index(capacity)
+        if not hasattr(capacity, "__index__"):
+            raise TypeError(f"a queue's capacity must be a whole number of records, not {capacity!r}")
+        self.name, self.fields, self.capacity = as_name("a queue's name", name), as_names(fields), capacity
 
     def put(self, *names: str) -> Step:
         """Add a record made of these blobs, one for each field. Leaves its loop once all readers have ended."""
@@ -146,22 +153,6 @@ def debug(step: Step) -> Step:
     logged.message = copy.deepcopy(step.message)
     logged.message.debug = True
     return logged
-
-
-def as_seconds(name: str, duration: float | datetime.timedelta) -> float:
-    if isinstance(duration, datetime.timedelta):
-        return duration.total_seconds()
-    if not isinstance(duration, int | float):
-        raise TypeError(f"{name} must be seconds or a timedelta, not {duration!r}")
-    return duration
-
-
-def whole_number(name: str, value: Any, least: int, complain: Callable[[str], None]) -> int:
-    """The value if it is a whole number of at least `least`; else a complaint, and 1 so that analysis can go on."""
-    if hasattr(value, "__index__") and not isinstance(value, bool) and least <= value < 2**63:
-        return operator.index(value)
-    complain(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return 1
 
 
 def output_problems(names: Sequence[str]) -> list[str]:

@@ -112,6 +112,14 @@ def test_folders_may_have_helpers_of_one_name_and_a_shared_job_is_reported_once(
     assert found(capsys, ".") == [("one/common.py", 3, "undefined-blob"), ("two/common.py", 3, "unused-blob")]
 
 
+def test_a_package_of_helpers_may_use_relative_imports(capsys):
+    save("dags/lib/__init__.py", "from .names import NAME\n")
+    save("dags/lib/names.py", "NAME = 'x'\n")
+    save("dags/lib/tools.py", "from . import names\n")
+    save("dags/a.py", GOOD + "import lib.tools\n")
+    assert found(capsys, "dags") == []
+
+
 def test_finding_no_job_is_an_error(capsys):
     save("dags/helpers.py", "def build(): ...")
     assert found(capsys, "dags") == [("dags", 1, "no-job")]

@@ -1,3 +1,4 @@
+import inspect
 import pickle
 
 import pytest
@@ -190,7 +191,14 @@ def test_two_writers_need_a_chain_of_edges(after, expected):
 
 
 @pytest.mark.parametrize(
-    ("first", "second"), [("out/{{ ds }}", "./out/{{ds}}/"), ("s3://a@bucket/x", "s3://bucket/x/"), ("/x", "file:///x")]
+    ("first", "second"),
+    [
+        ("out", "out/val"),
+        ("out/val", "out"),
+        ("out/{{ ds }}", "./out/{{ds}}/"),
+        ("s3://a@bucket/x", "s3://bucket/x/"),
+        ("/x", "file:///x"),
+    ],
 )
 def test_two_tasks_cannot_write_one_path(first, second):
     job = Job("j")
@@ -251,6 +259,11 @@ PIPE = from_items([]).write_jsonl()
         ("t", read(), {"trigger_rule": "all_done"}, "always=True"),
         ("t", read(), {"after": ["nobody"]}, "`after` names 'nobody'"),
         ("t", read(), {"after": "t"}, "`after` names 't'"),
+        ("t", read(), {"output": "x"}, "did you mean `outputs`?"),
+        ("t", PIPE, {"num_workers": 2}, "did you mean `workers`?"),
+        ("t", PIPE, {"inputs": ["x"]}, "`inputs` is for a function"),
+        ("t", read_jsonl("in/{{ ds }/*").write_jsonl(), {}, "broken template"),
+        ("t", from_items([]).write_jsonl("out/{{ ds"), {}, "broken template"),
         ("t", PIPE, {"workers": "2"}, "workers must be"),
         ("t", PIPE, {"shards": 0}, "shards must be"),
         ("t", PIPE, {"outputs": ["a", "b"]}, "one output"),
@@ -267,12 +280,22 @@ def test_a_bad_declaration_says_what_does_not_fit(name, body, options, says):
     assert says in finding.message
 
 
+def test_no_option_of_airflows_is_taken_for_a_misspelling():
+    from airflow.sdk import BaseOperator
+
+    options = inspect.signature(BaseOperator.__init__).parameters.keys() - {"self", "task_id", "trigger_rule"}
+    job = Job("j")
+    job.init.add("t", read(), **dict.fromkeys(options))
+    assert "outlets" in options
+    assert codes(job) == []
+
+
 def test_tasks_that_wait_for_each_other_are_named():
     job = Job("j")
     job.init.add("follower", read(), after="b")
     job.init.add("a", write("a"), after="b")
     job.init.add("b", read("a"))
-    assert "wait for each other: b, a" in only_error(job).message
+    assert "wait for each other: a, b" in only_error(job).message
 
 
 def test_a_job_needs_a_legal_name_and_a_stop_condition_needs_a_limit():

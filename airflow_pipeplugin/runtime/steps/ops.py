@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_pipeplugin.data.references import Conn
-from airflow_pipeplugin.plan.calls import Call, Context, Need
-from airflow_pipeplugin.plan.constants import name_of
+from airflow_pipeplugin.plan.calls import Call, Need, NeedContext, name_of
 from airflow_pipeplugin.state import connections
 
 
@@ -14,7 +13,7 @@ def invoke(call: Call, blobs: Mapping[str, Any], histories: Mapping[str, Any], c
         if isinstance(argument, Need):
             source = histories if argument.history else blobs
             return source.get(argument.name, argument.default) if argument.optional else source[argument.name]
-        if isinstance(argument, Context):
+        if isinstance(argument, NeedContext):
             return ctx
         return connections.provider().connection(argument.conn_id) if isinstance(argument, Conn) else argument
 

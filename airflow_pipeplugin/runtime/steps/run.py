@@ -16,21 +16,23 @@ from airflow_pipeplugin.runtime.steps.ops import invoke, name_outputs
 from airflow_pipeplugin.runtime.steps.threads import Halted, Threads
 from airflow_pipeplugin.runtime.steps.tree import Node, build
 
-Ended = frozenset[str]  # the queues whose end makes a step leave its loop
+Ended = frozenset[str]  # what a step returns: the queues whose end makes it leave its loop
 _NONE: Ended = frozenset()
 
 
-def run_steps(compiled: CompiledJob, task: pb.Task, blobs: Mapping[str, Any], ctx: Any) -> dict[str, Any]:
-    """The task's outputs. One that its steps ended without writing, and that it was not given, is left out."""
-    histories = {blob.name: blobs[blob.name] for blob in task.inputs if blob.history and blob.name in blobs}
-    values = {name: value for name, value in blobs.items() if name not in histories}
+def run_steps(compiled: CompiledJob, task: pb.Task, blobs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+    """The task's outputs. One that its steps ended without writing, and that it was not given, is left out.
+
+    The steps write into `blobs`, so that a `Blob` in a pipe that an op feeds stands for what earlier ops wrote.
+    """
+    histories = {blob.name: blobs.pop(blob.name) for blob in task.inputs if blob.history and blob.name in blobs}
     runner = _Runner(histories, ctx)
     root = build(task.step, compiled.calls(task), runner.channels)
     runner.channels.hold(root.ends)
     # Only this thread can commit. If no op needs that, it stays free to see a reporter fail during a long op.
     in_thread = _has_reporter(root) and not any(call.takes_context for call in compiled.calls(task))
-    runner.threads.run_root(partial(runner.run, root, _Scope(values, _Exit())), in_thread=in_thread)
-    return {name: values[name] for name in task.outputs if name in values}
+    runner.threads.run_root(partial(runner.run, root, _Scope(blobs, _Exit())), in_thread=in_thread)
+    return {name: blobs[name] for name in task.outputs if name in blobs}
 
 
 def should_stop(compiled: CompiledJob, condition: pb.Task, blobs: Mapping[str, Any], ctx: Any) -> bool:
@@ -86,7 +88,7 @@ class _Runner:
     def _op(self, node: Node, scope: _Scope) -> Ended:
         call = node.call
         assert call is not None
-        if scope.reporting and any(not (n.optional or n.history or n.name in scope.blobs) for n in call.needs()):
+        if scope.reporting and not all(r.optional or r.history or r.name in scope.blobs for r in node.step.reads):
             return _NONE  # there is nothing to report yet
         if node.debug:
             self.ctx.log.info("running %s", print_step(node.step).splitlines()[-1].strip())

@@ -33,6 +33,7 @@ def test_an_op_reads_its_parameters_and_writes_its_name():
         (Op(lambda fn: fn, outputs="out", fn=3), 3),
         (Op(max, inputs=["a", "b"], outputs="out"), 5),
         (Op(partial(lambda scale, a, b: scale * a + b, 10, b=7), outputs="out"), 17),
+        (Op(partial(lambda x, a: x - a, x=Blob("b")), outputs="out"), 4),
         (Op(lambda: (1, 2), outputs="out"), (1, 2)),
     ],
 )

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.findings import Finding
-from airflow_pipeplugin.plan.paths import Parts, parts_of
+from airflow_pipeplugin.plan.paths import SinkPaths
 
 
 def shared_sinks(plan: pb.Plan) -> Iterator[Finding]:
-    writers: dict[Parts, pb.Task] = {}
+    """A folder inside another task's counts too, as readers of the outer one would take both."""
+    sinks = SinkPaths()
     for task in plan.tasks:
-        if not task.HasField("pipe") or not task.pipe.sink:
-            continue
-        if (first := writers.setdefault(parts_of(task.pipe.sink), task)) is not task:
-            problem = f"{first.id} also writes to {task.pipe.sink!r}; give each task a folder of its own"
-            yield Finding.at(task.location, "write-conflict", problem, task.id)
+        if task.pipe.sink:
+            for other in sinks.writers(task.pipe.sink)[:1]:
+                problem = f"{task.pipe.sink!r} is, holds or lies in the folder that {other.id} writes"
+                yield Finding.at(task.location, "write-conflict", f"{problem}; give each task its own", task.id)
+            sinks.add(task)
 
 
 def unordered_writers(tasks: Sequence[pb.Task]) -> Iterator[Finding]:
@@ -26,7 +27,7 @@ def unordered_writers(tasks: Sequence[pb.Task]) -> Iterator[Finding]:
         seen: set[str] = set()
         pending = [task]
         while pending:
-            upstream = pending.pop().upstream[:]
+            upstream = pending.pop().upstream
             if other.id in upstream:
                 return True
             fresh = [name for name in upstream if name not in seen and position[name] > position[other.id]]
@@ -35,7 +36,7 @@ def unordered_writers(tasks: Sequence[pb.Task]) -> Iterator[Finding]:
         return False
 
     for task in tasks:
-        for name in task.outputs[:]:
+        for name in task.outputs:
             other, latest[name] = latest.get(name), task
             if other is not None and other.id != task.id and not waits_for(task, other):
                 problem = f"{other.id} also writes {name!r}, at line {other.location.line}, and nothing orders the two"

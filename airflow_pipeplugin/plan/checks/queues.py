@@ -1,10 +1,7 @@
 """Checks that each queue of a task has both ends, that they agree, and that they run at the same time."""
 
-from collections.abc import Callable
-
 from airflow_pipeplugin.plan import plan_pb2 as pb
-
-Report = Callable[[pb.Step, str, str], None]  # the step, the finding's code, its message
+from airflow_pipeplugin.plan.findings import Report
 
 _CODE = "queue-misuse"
 _OPPOSITE = {pb.Step.PUT: pb.Step.GET, pb.Step.GET: pb.Step.PUT}
@@ -25,23 +22,21 @@ class QueueEnds:
         if step.kind != pb.Step.CLOSE and in_reporter:
             problem = f"a reporter ends after its siblings, so they would wait for its end of queue {queue.name!r}"
             report(step, _CODE, f"{problem}; use a Loop in a branch of its own")
-        self._add(step, report, in_sequence=True)
+        self._check_not_after_opposite(step, report)
+        self._add(step, report)
 
-    def then(self, later: "QueueEnds", report: Report) -> None:
-        """Take in steps that start once these have ended."""
-        for ends in later._ends.values():
-            for step in ends.values():
-                self._check_not_after_opposite(step, report)
-        self.beside(later, report)
+    def check_order(self, later: "QueueEnds", report: Report) -> None:
+        """Check steps that start once these have ended."""
+        for step in later._steps():
+            self._check_not_after_opposite(step, report)
 
-    def beside(self, other: "QueueEnds", report: Report) -> None:
-        """Take in steps that run at the same time as these."""
-        for ends in other._ends.values():
-            for step in ends.values():
-                self._add(step, report, in_sequence=False)
+    def include(self, other: "QueueEnds", report: Report) -> None:
+        for step in other._steps():
+            self._add(step, report)
 
-    def has_both(self, name: str) -> bool:
-        return self._ends.get(name, {}).keys() >= _OPPOSITE.keys()
+    def complete(self) -> set[str]:
+        """The queues that have both ends here."""
+        return {name for name, ends in self._ends.items() if ends.keys() >= _OPPOSITE.keys()}
 
     def check_complete(self, report: Report) -> None:
         """Once the whole task has been taken in."""
@@ -53,9 +48,10 @@ class QueueEnds:
                 if kind not in ends:
                     report(first, _CODE, f"queue {name!r} has no {role} in this task; add a branch with its `{method}`")
 
-    def _add(self, step: pb.Step, report: Report, *, in_sequence: bool) -> None:
-        if in_sequence:
-            self._check_not_after_opposite(step, report)
+    def _steps(self) -> list[pb.Step]:
+        return [step for ends in self._ends.values() for step in ends.values()]
+
+    def _add(self, step: pb.Step, report: Report) -> None:
         ends = self._ends.setdefault(step.queue.name, {})
         first = next(iter(ends.values()), step)
         if first.queue != step.queue:
@@ -64,6 +60,6 @@ class QueueEnds:
         ends.setdefault(step.kind, step)
 
     def _check_not_after_opposite(self, step: pb.Step, report: Report) -> None:
-        if earlier := self._ends.get(step.queue.name, {}).get(_OPPOSITE.get(step.kind, pb.Step.OP)):
+        if step.kind in _OPPOSITE and (earlier := self._ends.get(step.queue.name, {}).get(_OPPOSITE[step.kind])):
             problem = f"this end of queue {step.queue.name!r} runs after its other end, at line {earlier.location.line}"
             report(step, _CODE, f"{problem}, never beside it; put them in two branches of a Parallel")

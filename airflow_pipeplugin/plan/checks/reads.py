@@ -5,8 +5,8 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
+from airflow_pipeplugin.plan.checks.flow import Flow
 from airflow_pipeplugin.plan.findings import Finding
-from airflow_pipeplugin.plan.flow import Flow
 
 _SUGGESTIONS = 50  # each compares a name with all the others
 
@@ -30,14 +30,14 @@ class Reads:
 
     def certain_inputs(self, task: pb.Task) -> set[str]:
         """The blobs that the task is sure to be given."""
-        return {blob.name for blob in task.inputs[:] if self._is_certain(task, blob)}
+        return {blob.name for blob in task.inputs if self._is_certain(task, blob)}
 
     def add_pipe(self, task: pb.Task) -> None:
         self._required += (_Read(task, task.location, blob) for blob in task.inputs)
         self._writes.update(dict.fromkeys(task.outputs, (task, task.location)))
 
     def add_steps(self, task: pb.Task, flow: Flow, given: Set[str]) -> None:
-        inputs, outputs = {blob.name: blob for blob in task.inputs[:]}, set(task.outputs[:])
+        inputs, outputs = {blob.name: blob for blob in task.inputs}, set(task.outputs)
         for read in flow.outer_reads:
             if not read.optional and read.name not in given:
                 blob = inputs.get(read.name) or pb.Input(name=read.name)
@@ -54,9 +54,9 @@ class Reads:
             if fault := self._fault(read):
                 yield Finding.at(read.location, *fault, read.task.id)
         tasks = (*self._plan.tasks, *self._plan.stops)
-        read_names = {blob.name for task in tasks for blob in task.inputs[:] if not blob.carried}
+        read_names = {blob.name for task in tasks for blob in task.inputs if not blob.carried}
         for task in tasks:
-            for name in task.outputs[:]:
+            for name in task.outputs:
                 if name not in read_names:
                     yield from self._unread(task, name)
 
@@ -105,7 +105,7 @@ class Reads:
 
 def _first_writer(blob: pb.Input) -> pb.Writer | None:
     """The one that serves the first epoch too. A history may start empty."""
-    for writer in blob.writers[:]:
+    for writer in blob.writers:
         if blob.history or writer.kind != pb.Writer.PREVIOUS:
             return writer
     return None

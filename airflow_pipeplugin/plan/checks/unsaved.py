@@ -23,8 +23,8 @@ _DISPLAYS = ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.Se
 def unsaved_state(calls: Iterable[Call], task: str) -> list[Finding]:
     """The findings of one task's ops."""
     functions = (plain_function(call.function) for call in calls if call.takes_context)
-    codes = {(f.__code__, f.__code__.co_filename) for f in functions if hasattr(f, "__code__")}
-    trees = [(file, parse_function(code)) for code, file in codes if {"feed", *_SAVING} & set(code.co_names)]
+    codes = [function.__code__ for function in functions if hasattr(function, "__code__")]
+    trees = [(code.co_filename, parse_function(code)) for code in codes if {"feed", *_SAVING} & set(code.co_names)]
     scopes = [(file, _Scope(tree)) for file, tree in trees if tree is not None]
     if not any(scope.saves for _, scope in scopes):
         return []

@@ -1,0 +1,1 @@
+"""The analyzer's checks, each for one kind of mistake."""
