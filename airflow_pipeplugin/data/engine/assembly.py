@@ -134,10 +134,9 @@ class Assembly:
             setting = replace(setting, largest_chunk=FINE_CHUNK_BYTES)
         if not any(stage.function() for stage in (*self.pipe.stages, *whole.stages)):
             setting = replace(setting, smallest_chunk=FINE_CHUNK_BYTES)
+        freeze = partial(self._memory.freeze, source, f"{self._label}files") if self._memory else source.freeze
         while True:
-            listing = (
-                self._memory.freeze(source, f"{self._label}files", setting) if self._memory else source.freeze(setting)
-            )
+            listing = freeze(setting)
             if not (larger := _chunk_for_full_calls(source, listing, setting, grain_of(self.pipe.stages))):
                 return listing
             setting = replace(setting, smallest_chunk=larger)

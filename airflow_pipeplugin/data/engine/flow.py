@@ -146,6 +146,7 @@ class Flow:
             for item, result in pool.stream(items, decide=self._decide, describe=self._describe):
                 self._read_ahead += result.read
                 rejected += len(result.rejected)
+                setting.on_rejected(result.rejected)
                 self._limit.check_count(rejected, result.rejected)
                 changes = {turn: waiting.popleft() for turn, waiting in self._changes.items()}
                 output = Output(item._replace(chunk=None), result, changes)

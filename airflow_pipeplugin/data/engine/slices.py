@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from itertools import chain
 from math import inf
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xxhash import xxh3_128_digest
 
@@ -41,7 +41,7 @@ class Slice(NamedTuple):
 
     length: int
     data: Data
-    picks: Any
+    picks: Sequence[int]
     faults: list[Fault]
 
 
@@ -99,7 +99,7 @@ class Slicer:
             self._shelf.folder.delete(*spent)
         starts = self._shelf.earlier.get(key, [])
         parts: list[Data] = []
-        picks: list[Any] = []
+        picks: list[Sequence[int]] = []
         start = 0
         while start < len(rows):
             name, stop = self._shelf.name(key, start), min((at for at in starts if at > start), default=len(rows))

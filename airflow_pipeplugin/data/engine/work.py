@@ -43,6 +43,15 @@ class Step(NamedTuple):
     stage: Stage
 
 
+class _Ready(NamedTuple):
+    """A step in a worker, with its function built."""
+
+    number: int
+    stage: Stage
+    fn: Function
+    slicer: Slicer | None
+
+
 class Result(NamedTuple):
     value: Any  # what `finish` made of the records
     records: int
@@ -82,13 +91,12 @@ class Work:
     shelf: Shelf | None
 
     def __call__(self) -> Callable[[Item], Generator[Any, Any, None]]:
-        functions = [self._build(step) for step in self.steps]
-        slicers = {
-            number: Slicer(stage, fn, self.shelf)
-            for (number, stage), fn in zip(self.steps, functions, strict=True)
-            if self.shelf and isinstance(stage, Calling)
-        }
-        return partial(self._run, functions, slicers)
+        return partial(self._run, list(map(self._prepare, self.steps)))
+
+    def _prepare(self, step: Step) -> _Ready:
+        stage, fn = step.stage, self._build(step)
+        slicer = Slicer(stage, fn, self.shelf) if self.shelf and isinstance(stage, Calling) else None
+        return _Ready(*step, fn, slicer)
 
     def _build(self, step: Step) -> Function:
         fn = step.stage.function()
@@ -98,23 +106,14 @@ class Work:
         built: Function = fn(**step.stage.args)
         return built
 
-    def _run(self, functions: list[Function], slicers: dict[int, Slicer], item: Item) -> Generator[Any, Any, None]:
+    def _run(self, steps: list[_Ready], item: Item) -> Generator[Any, Any, None]:
         rows = replace(self._read(item), find=self.find)
         unparsed = {id(fault.outcome) for fault in rows.faults}
         unbatched = None
-        for turn, ((number, stage), fn) in enumerate(zip(self.steps, functions, strict=True)):
-            rows.stage = stage.name
-            if fn is not _no_function:
-                rows.stage += f"({_name(stage.function())})"
-                seed_globals(derive(self.seed, number, item.position))
-            if unbatched is None and isinstance(stage, Batch):
+        for turn, step in enumerate(steps):
+            if unbatched is None and isinstance(step.stage, Batch):
                 unbatched = len(rows)
-            if isinstance(stage, Scan):
-                rows = yield from _asking(turn, stage.scan(rows, fn))
-            elif len(rows) and number in slicers and item.position:
-                rows = slicers[number].apply(rows, "-".join(map(str, (*item.position, number))))
-            elif len(rows):
-                rows = stage.apply(rows, fn)
+            rows = yield from self._apply(turn, step, rows, item.position)
         if self.finish.is_sink and isinstance(rows.data, list) and set(map(type, rows.data)) != {dict}:
             rows.stage = "the sink"
             rows = rows.derive(*rows.call(_as_dict))
@@ -127,6 +126,20 @@ class Work:
             yield Result(value, len(block), unbatched, block.bad, read, rows.last, failed, files)
         if error is not None:
             raise error
+
+    def _apply(self, turn: int, step: _Ready, rows: Rows, position: Position | None) -> Generator[Ask, Any, Rows]:
+        number, stage, fn, slicer = step
+        rows.stage = stage.name
+        if fn is not _no_function:
+            rows.stage += f"({_name(stage.function())})"
+            seed_globals(derive(self.seed, number, position))
+        if isinstance(stage, Scan):
+            return (yield from _asking(turn, stage.scan(rows, fn)))
+        if not len(rows):
+            return rows
+        if slicer and position:
+            return slicer.apply(rows, f"{position[0]}-{position[1]}-{number}")
+        return stage.apply(rows, fn)
 
     def _finish(self, block: Block) -> tuple[Any, list[str] | None]:
         if not self.finish.is_sink:
