@@ -120,7 +120,7 @@ def _sources(
 def _fill(call: Call, signature: inspect.Signature, inputs: Inputs | None) -> None:
     """Set the call's `args` and `kwargs`."""
     label, fixed = name_of(call.function), preset(call.function)
-    given = {key: Need(value.name) for key, value in fixed.items() if isinstance(value, Blob)}
+    given: dict[str, Any] = {key: Need(value.name) for key, value in fixed.items() if isinstance(value, Blob)}
     given |= {key: Need(value.name) if isinstance(value, Blob) else value for key, value in call.constants.items()}
     kinds = {parameter.kind for parameter in signature.parameters.values()}
     named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
