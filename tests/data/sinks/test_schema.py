@@ -229,6 +229,7 @@ assert pa.table(pandas.DataFrame({{"a": [1.0, np.nan]}}))["a"].null_count == 1
 
 
 def test_a_pyarrow_without_the_private_name_only_costs_the_import_of_pandas():
+    pytest.importorskip("pandas")
     script = """
 import pyarrow as pa
 private = vars(pa.lib).pop("_pandas_api")
