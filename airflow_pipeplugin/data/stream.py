@@ -1,6 +1,6 @@
 """What the runtime and the data layer know of each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -8,6 +8,7 @@ from airflow_pipeplugin.data.references import Blob, Conn
 from airflow_pipeplugin.state import connections
 
 if TYPE_CHECKING:
+    from airflow_pipeplugin.data.block import Rejected
     from airflow_pipeplugin.state.storage import Storage
 
 
@@ -35,6 +36,7 @@ class Setting:
     parts: "Storage | None" = None  # the task's folder for staged files, kept across attempts
     generation: int = 0  # starts the name of every file that this attempt stages
     check_fence: Callable[[], None] = lambda: None  # raises once a newer attempt has taken over
+    on_rejected: "Callable[[Sequence[Rejected]], None]" = lambda _: None  # is told of bad records as they are met
     memory: "Storage | None" = None  # what this task took in other runs
     run_key: str = ""  # names this task of this run, in the memory and in a sink's folder
     sink_url: str | None = None  # the folder that the pipe writes, which a search for its input passes over

@@ -8,21 +8,11 @@ from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import CompiledJob
 from airflow_pipeplugin.runtime.blobs import Blobs, Param, Stored, StoredHistory, Version
 from airflow_pipeplugin.runtime.fingerprint.reach import digest
-from airflow_pipeplugin.runtime.fingerprint.task import PARAMS_IN_PATHS, Fingerprint
+from airflow_pipeplugin.runtime.fingerprint.task import PARAMS_IN_PATHS, Fingerprint, inputs_only_for_workers
 from airflow_pipeplugin.runtime.folders import Folders
 from airflow_pipeplugin.runtime.host import Host
 from airflow_pipeplugin.runtime.templates import is_template
 from airflow_pipeplugin.runtime.workspace import RunFolder, Unit, WorkspaceError
-
-
-def task_phases(compiled: CompiledJob, task: pb.Task) -> list[tuple[str | None, bool]]:
-    """The name of each of a task's phases, and whether it runs once for each shard."""
-    pipe = compiled.pipe(task)
-    if pipe is None or task.shards <= 1:
-        return [(None, False)]
-    from airflow_pipeplugin.data.engine.shards import phases
-
-    return [(phase.name, phase.mapped) for phase in phases(pipe)]
 
 
 class Assignment:
@@ -30,7 +20,7 @@ class Assignment:
         self.compiled, self.folder, self.host, self.unit = compiled, folder, host, unit
         self.task = task = compiled.tasks[unit.task]
         self.record = folder.started()
-        self.phases = task_phases(compiled, task)
+        self.phases = compiled.phases(task)
         self.phase = unit.phase or self.phases[-1][0]
         lenient = task.always or "trigger_rule" in compiled.options.get(task.id, {})
         self.blobs = Blobs(
@@ -94,6 +84,9 @@ class Assignment:
             known |= {"the run's date": self.record.logical_date, "the epoch": str(self.epoch)}
             if PARAMS_IN_PATHS in code:
                 known |= {f"the param {name}": str(Param(value)) for name, value in self.record.params.items()}
+        for name in inputs_only_for_workers(self.compiled, self.task):
+            known.pop(f"the param {name}", None)
+            known.pop(f"the blob {name}", None)
         if self.carried:
             known["what the epoch before kept"] = str(self.carried)
         if self.phase:

@@ -14,6 +14,7 @@ from typing import Any
 
 import xxhash
 
+from airflow_pipeplugin.runtime.open_files import OpenFiles
 from airflow_pipeplugin.runtime.scratch import PREFIX, Scratch, empty
 from airflow_pipeplugin.runtime.workspace import safe_name
 from airflow_pipeplugin.state import codec
@@ -46,6 +47,7 @@ class Folders:
         self._scratch: Scratch | None = None
         self._copies: Counter[str] = Counter()
         self._saved_with_commits: dict[str, Path] = {}
+        self._open_files = OpenFiles()
         self._stored: set[str] = set()
         self.needed: set[str] = set()  # the stored files that the last commit, or the outputs, name
 
@@ -75,24 +77,35 @@ class Folders:
             self._scratch.close()
 
     def file_in_use(self) -> str | None:
-        """A file that is open cannot be saved: part of it may still be in a buffer."""
-        filled = [folder.resolve() for folder in self._saved_with_commits.values() if any(folder.iterdir())]
-        if not filled:
-            return None
-        import psutil
-
-        files = [Path(file.path) for file in psutil.Process().open_files() if getattr(file, "mode", "w") != "r"]
-        return next((file.name for file in files if any(map(file.is_relative_to, filled))), None)
+        """The name of a file that is open for writing and cannot be saved as it is."""
+        return self._open_files.flush(self._saved_with_commits.values())
 
     def save(self) -> dict[str, Listing]:
         self.needed = set()
-        return {key: self._store(folder) for key, folder in self._saved_with_commits.items()}
+        return {key: self._store_folder(folder) for key, folder in self._saved_with_commits.items()}
 
     def restore(self, saved: dict[str, Listing]) -> None:
-        for key in self._saved_with_commits.keys() & saved.keys():
-            folder = self._saved_with_commits[key]
-            empty(folder)
-            self._fill(folder, saved[key])
+        with self._open_files.reopened(self._saved_with_commits.values()):
+            for key in self._saved_with_commits.keys() & saved.keys():
+                folder = self._saved_with_commits[key]
+                empty(folder)
+                self._fill(folder, saved[key])
+
+    def store(self, data: Bytes, label: str) -> tuple[str, str]:
+        """The name and the digest of the stored file. The same content is written once."""
+        assert self._storage
+        digest = xxhash.xxh3_128_hexdigest(data)
+        name = f"files/{self._generation}/{digest}-{safe_name(label)}"
+        if name not in self._stored:
+            self._storage.write(name, data)
+        self._stored.add(name)
+        self.needed.add(name)
+        return name, digest
+
+    def read(self, name: str) -> Bytes:
+        assert self._storage
+        with _missing_is_damage():
+            return self._storage.read(name)
 
     def has_outdated(self) -> bool:
         return not self._stored <= self.needed
@@ -108,7 +121,7 @@ class Folders:
             return value
         if isinstance(value, Path | str) and str(value).startswith(f"{self._root()}/"):
             name, *within = Path(value).relative_to(self._root()).parts
-            listing = self._store(self._root() / name)
+            listing = self._store_folder(self._root() / name)
             return _StoredPath(listing, "/".join(within), isinstance(value, str))
         if type(value) is dict:
             return {key: self.storable(member) for key, member in value.items()}
@@ -127,22 +140,15 @@ class Folders:
         self._scratch = self._scratch or Scratch(self._name, shared=self._shared)
         return self._scratch.path
 
-    def _store(self, folder: Path) -> Listing:
+    def _store_folder(self, folder: Path) -> Listing:
         paths = sorted(folder.rglob("*"))
         return {
             path.relative_to(folder).as_posix(): None if path.is_dir() else self._store_file(path) for path in paths
         }
 
     def _store_file(self, path: Path) -> tuple[str, str, int]:
-        assert self._storage
         with _content(path) as data:
-            digest = xxhash.xxh3_128_hexdigest(data)
-            name = f"files/{self._generation}/{digest}-{safe_name(path.name)}"
-            if name not in self._stored:
-                self._storage.write(name, data)
-        self._stored.add(name)
-        self.needed.add(name)
-        return name, digest, path.stat().st_mode & 0o777
+            return *self.store(data, path.name), path.stat().st_mode & 0o777
 
     def _fill(self, folder: Path, listing: Listing, source: Storage | None = None) -> None:
         source = source or self._storage
@@ -154,7 +160,7 @@ class Folders:
                 continue
             assert source
             name, digest, mode = entry
-            with source.open(name) as stored, open(folder / within, "wb") as copy:
+            with _missing_is_damage(), source.open(name) as stored, open(folder / within, "wb") as copy:
                 shutil.copyfileobj(stored, copy)
             with _content(folder / within) as data:
                 if xxhash.xxh3_128_hexdigest(data) != digest:
@@ -166,6 +172,14 @@ class Folders:
 def is_local_copy(value: Any) -> bool:
     """Whether a value is a path into a folder that was made from a blob."""
     return isinstance(value, Path | str) and str(value).startswith(os.path.join(tempfile.gettempdir(), PREFIX))
+
+
+@contextmanager
+def _missing_is_damage() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise DamagedError(f"a stored file is missing: {error}") from error
 
 
 @contextmanager

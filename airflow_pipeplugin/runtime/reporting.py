@@ -3,18 +3,23 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.data.stream import Progress
 from airflow_pipeplugin.runtime.host import Host
 from airflow_pipeplugin.runtime.workspace import Attempt, RunFolder, Unit
 
+if TYPE_CHECKING:
+    from airflow_pipeplugin.data.block import Rejected
+
 log = logging.getLogger(__name__)
 
 NOTE_SECONDS = 3.0
 LINE_SECONDS = 30.0
+REJECTED_NOTED, LONGEST_TEXT = 20, 500  # a note is rewritten often, so it stays small
 
 
 class Reporter:
@@ -44,6 +49,7 @@ class Reporter:
 
     def started_over(self, reason: str) -> None:
         self.note.started_over, self.note.resumed, self.note.progress = self.host.redact(reason), None, None
+        self.note.rejected = []
         log.warning("%s: starting over, because %s", self.note.unit, reason)
         self._publish()
 
@@ -54,6 +60,15 @@ class Reporter:
             self._logged = now
             log.info("%s: %s%s", self.note.unit, _describe(self.note.progress), self._pace(progress, now))
         self.host.report(self.note)
+
+    def rejected(self, records: "Sequence[Rejected]") -> None:
+        def shown(text: str) -> str:
+            return self.host.redact(text)[:LONGEST_TEXT].encode(errors="backslashreplace").decode()
+
+        self.note.rejected = self.note.rejected + [
+            {"file": shown(each.file), "line": each.line, "cause": shown(each.cause), "record": shown(each.record)}
+            for each in records[: REJECTED_NOTED - len(self.note.rejected)]
+        ]
 
     def committed(self) -> None:
         self.host.report(self.note)

@@ -93,8 +93,13 @@ def _tasks(folder: RunFolder, plan: pb.Plan, notes: list[Attempt], private: bool
         for epoch in sorted(by_task[task.id]) or [unit_of(task, None).epoch]:
             unit = Unit(task.id, epoch)
             status = _task(task, epoch, attempt_statuses(by_task[task.id][epoch], now, private), results.get(unit))
-            if private and status.rejected and (result := results.get(unit)) and task.HasField("pipe"):
-                status.rejected_records = _rejected(folder.on(own_workspace(plan, task)), unit, result)
+            if (result := results.get(unit)) and task.HasField("pipe"):
+                if private and status.rejected:
+                    status.rejected_records = _rejected(folder.on(own_workspace(plan, task)), unit, result)
+            else:
+                noted = _noted_rejections(by_task[task.id][epoch])
+                status.rejected = max(status.rejected, len(noted))
+                status.rejected_records = noted[:REJECTED_SHOWN] if private else []
             yield status
 
 
@@ -122,6 +127,17 @@ def _task(task: pb.Task, epoch: int, attempts: list[AttemptStatus], result: Resu
         previews = {name: blob.get("preview") for name, blob in result["blobs"].items()}
         status.numbers = {name: value for name, value in previews.items() if type(value) in (int, float)}
     return status
+
+
+def _noted_rejections(notes: list[Attempt]) -> list[dict[str, Any]]:
+    """Those of each shard's latest attempt, and of the attempts that it resumed."""
+    found: dict[Unit, list[dict[str, Any]]] = {}
+    for note in notes:
+        earlier = found.get(note.unit, []) if note.resumed else []
+        found[note.unit] = earlier + note.rejected
+    return list(
+        {(each["file"], each["line"], each["cause"]): each for some in found.values() for each in some}.values()
+    )
 
 
 def _rejected(home: RunFolder, unit: Unit, result: Result) -> list[dict[str, Any]]:

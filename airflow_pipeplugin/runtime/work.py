@@ -13,9 +13,11 @@ from airflow_pipeplugin.runtime.context.context import Context
 from airflow_pipeplugin.runtime.context.memory import Memory
 from airflow_pipeplugin.runtime.context.tracker import Tracker
 from airflow_pipeplugin.runtime.fingerprint.reach import digest
+from airflow_pipeplugin.runtime.folders import is_local_copy
 from airflow_pipeplugin.runtime.saver import Saver, StartOver
 from airflow_pipeplugin.runtime.steps.run import run_steps, should_stop
 from airflow_pipeplugin.runtime.workspace import RedoError
+from airflow_pipeplugin.state.errors import DamagedError
 from airflow_pipeplugin.workers.seeds import capture_globals, derive, restore_globals, seed_globals
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
         render=assignment.render,
         allow_pickle=compiled.allow_pickle,
         generation=saver.journal.generation,
+        on_rejected=saver.reporter.rejected,
         check_fence=saver.journal.check,
         run_key=digest(repr((folder.dag_id, folder.group_id, folder.run_id, task.id, unit.epoch))),
     )
@@ -60,8 +63,8 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
 def _do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any) -> Done:
     compiled, task, blobs = assignment.compiled, assignment.task, assignment.blobs
     carried = blobs.load(assignment.carried) if assignment.carried else {}
-    tracker = Tracker(saver, Memory(blobs.folders, compiled.allow_pickle), saved, carried)
-    saver.termination.commit_ahead = lambda: bool(tracker.anchors) and not tracker.goal
+    tracker = Tracker(saver, Memory(blobs.folders, compiled.allow_pickle), saved or {}, carried)
+    saver.termination.commit_ahead = tracker.can_commit_soon
     ctx = Context(tracker, setting, assignment.record, assignment.epoch, assignment.host.log)
     callers = capture_globals()
     seed_globals(setting.seed, devices=True)
@@ -70,11 +73,14 @@ def _do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any
             done = Done({}, facts={"stop": should_stop(compiled, task, setting.blobs, ctx)})
         else:
             done = Done(run_steps(compiled, task, setting.blobs, ctx))
-        tracker.finish()
-        return done._replace(handover=(tracker.carry() or None) if assignment.unit.epoch else None)
+        carry = tracker.finish()
+        return done._replace(handover=carry if assignment.unit.epoch else None)
+    except (FileExistsError, FileNotFoundError, DamagedError) as error:
+        if tracker.replay and (isinstance(error, DamagedError) or is_local_copy(error.filename)):
+            raise StartOver(f"the retry could not get back to the last commit: {error}") from error
+        raise
     finally:
-        for unfinished in list(tracker.nesting.open):  # a traceback may hold on to an iterator
-            unfinished.close()
+        tracker.close()
         restore_globals(callers)
 
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import xxhash
@@ -102,6 +102,7 @@ class Attempt:
     progress: dict[str, Any] | None = None  # records, rejected, fraction (or None)
     resumed: dict[str, Any] | None = None  # the progress that it began from, and the seconds of work that this saved
     started_over: str | None = None  # why earlier progress was dropped
+    rejected: list[dict[str, Any]] = field(default_factory=list)  # the first few that it met: file, line, cause, record
 
 
 class RunFolder:
@@ -166,6 +167,10 @@ class RunFolder:
     def result(self, unit: Unit) -> Result | None:
         """None unless the unit's latest attempt finished."""
         return Journal.read_result(self.unit(unit))
+
+    def clear(self, unit: Unit) -> None:
+        """Void a finished unit's result, so that it runs afresh."""
+        Journal(self.unit(unit), round="cleared").close()
 
     def preview(self, entry: dict[str, Any]) -> Any:
         """Of a blob in a result: its number, its dataset's URL, or None."""
@@ -241,6 +246,8 @@ def _read_record(run: Storage) -> RunRecord | None:
         return None
     except ValueError as error:
         raise WorkspaceError(f"{run.url}/run.json is damaged; delete it and start the run again") from error
+    if not isinstance(fields, dict) or not {"format", "dag_id"} <= fields.keys():
+        return None  # another tool's runs/*/run.json, in a folder of the user's
     if fields["format"] > FORMAT:
         raise WorkspaceError(
             f"{run.url} has format version {fields['format']}, and this release reads up to {FORMAT}: "

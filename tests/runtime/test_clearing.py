@@ -152,7 +152,7 @@ def test_each_attempt_leaves_a_note(tmp_path, fuse):
         run_task(compiled, folder, "download.total", Host())
     run_task(compiled, folder, "download.total", Host(attempt=2))
     _, failed, resumed = folder.attempts()
-    assert (failed.outcome, failed.error, failed.resumed) == ("failed", "***: ", None)
+    assert (failed.outcome, failed.error, failed.resumed) == ("failed", "***", None)
     assert (resumed.attempt, resumed.outcome, resumed.resumed["records"]) == (2, "success", 3)
     assert resumed.progress == {"records": 4, "rejected": 0, "fraction": 1}
 

@@ -212,6 +212,66 @@ def test_a_task_that_changed_starts_over_and_says_why(tmp_path, fuse, log, optio
     assert said in log.text
 
 
+WORKERS = """
+import os
+from airflow_pipeplugin import Job, Loader, from_items
+
+COUNT = COUNT_OF_THIS_ATTEMPT
+CONFIG = {"workers": COUNT}
+rows = from_items([{"n": n} for n in range(4)])
+job = Job("workers", commit_every=0, params={"param": 0})
+
+def schedule(workers):
+    return 1
+
+def build(closed):
+    @job.epoch.task
+    def total(ctx, %s):
+        state = ctx.resume(total=0)
+        for record in ctx.feed(%s):
+            fuse(state.total)
+            state.total += 1
+        return state.total
+
+build(COUNT)
+"""
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "resumes"),
+    [
+        ("", "rows, workers=COUNT_OF_THIS_ATTEMPT", True),
+        ("", "rows.shuffle().batch(1), workers=COUNT, batches=4", True),
+        ("", "rows, workers=min(CONFIG['workers'], 2)", True),
+        ("", "rows, workers=closed", True),
+        ("", "rows, workers=int(os.environ['WORKERS'])", True),
+        ("param", "rows, workers=param", True),
+        ("count=COUNT", "rows, workers=count", True),
+        ("", "Loader([1, 2, 3, 4], num_workers=COUNT, shuffle=True)", True),
+        ("", "rows, workers=COUNT, batches=4 + COUNT", False),
+        ("param", "rows.take(4 + param), workers=param", False),
+        ("", "rows.map(lambda row: {'n': closed}), workers=closed", False),
+        ("", "rows, batches=4 + COUNT, workers=os.environ.get('UNSET') or 0", False),
+        ("", "rows.batch(schedule(workers=COUNT)), workers=0", False),
+    ],
+)
+def test_a_value_that_only_gives_the_number_of_workers_is_no_change(
+    tmp_path, monkeypatch, fuse, parameters, arguments, resumes
+):
+    def run(count):
+        monkeypatch.setenv("WORKERS", str(count))
+        scope = {"fuse": fuse, "__file__": "job.py"}
+        exec((WORKERS % (parameters, arguments)).replace("COUNT_OF_THIS_ATTEMPT", str(count)), scope)
+        return scope["job"].run(tmp_path, "run", {"param": count})
+
+    fuse.arm(2)
+    with pytest.raises(Boom):
+        run(0)
+    fuse.arm()
+    assert run(1)["total"] == 4
+    assert fuse.seen == ([2, 3] if resumes else [0, 1, 2, 3])
+
+
 def test_a_finished_task_runs_again_under_a_new_version(tmp_path, fuse, log):
     assert scaled(fuse, 1, version="a").run(tmp_path, "run")["task"] == 6
     assert scaled(fuse, 2, version="b").run(tmp_path, "run")["task"] == 12

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from airflow_pipeplugin import Blob, History, Job, Node, from_items, open_run, read_parquet, read_text
+from airflow_pipeplugin import Blob, History, Job, Node, from_items, open_run, read_jsonl, read_parquet, read_text
+from airflow_pipeplugin.cli.main import main
 from airflow_pipeplugin.runtime.workspace import WorkspaceError
 from airflow_pipeplugin.state.errors import FormatError
 from tests.support.equality import exact
@@ -399,3 +400,20 @@ heavy = "airflow fsspec jinja2 numpy pendulum psutil pyarrow rich torch".split()
 print([name for name in heavy if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("kind", ["pipe", "feed"])
+def test_a_failed_task_shows_the_records_that_it_rejected(tmp_path, capsys, kind):
+    (tmp_path / "in.jsonl").write_text('{"n": 1}\nbad\n{"n": 2}\nworse\n')
+    job, rows = Job("rejects", commit_every=0), read_jsonl(tmp_path / "in.jsonl").skip_errors(1)
+    if kind == "pipe":
+        job.download.add("rows", rows.write_jsonl())
+    else:
+        job.download.task(lambda ctx: list(ctx.feed(rows)), name="rows")
+    for _ in range(2):
+        with pytest.raises(Exception, match="More records were rejected"):
+            job.run(tmp_path / "work", "run")
+    main(["status", "--workspace", str(tmp_path / "work"), "--run-id", "run"])
+    shown = capsys.readouterr().out
+    assert "2 rejected" in shown
+    assert shown.count("in.jsonl, line 2:") == 1

@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import os
 import signal
 import time
 import zlib
@@ -62,9 +61,8 @@ def small_job():
 
 
 @pytest.mark.timeout(600)
-def test_a_crash_at_every_storage_operation_changes_nothing(tmp_path, monkeypatch):
+def test_a_crash_at_every_storage_operation_changes_nothing(tmp_path):
     """A crash at a read leaves the same files as one at the next write, so the writes stand for all."""
-    monkeypatch.setattr(os, "fsync", lambda _: None)  # no power is cut here
     job = small_job()
     for number in itertools.count():
         workspace = tmp_path / str(number)
@@ -187,7 +185,7 @@ def intents_job(path, fuse, workers):
         workers=workers,
     )
 
-    @job.epoch.task(outputs=["model", "accuracy"], version="any number of workers")
+    @job.epoch.task(outputs=["model", "accuracy"])
     def train(ctx, corpus, model=None):
         state = ctx.resume(model=np.zeros((512, len(labels))) if model is None else model, right=0)
         feed = ctx.feed(read_parquet(corpus).shuffle().batch(256), workers=workers)

@@ -1,6 +1,9 @@
 """A retry runs the function from the top, and ends where an undisturbed run does."""
 
+import gzip
+import logging
 import random
+import sys
 import threading
 from collections import Counter
 
@@ -189,6 +192,98 @@ def a_file_held_open(ctx):
     return folder / "log.txt"
 
 
+def a_compressed_file_held_open(ctx):
+    folder = ctx.folder()
+    ctx.resume()
+    with gzip.open(folder / "log.gz", "wt") as file:
+        for record in feed(ctx, 4):
+            file.write(str(record["n"]))
+    with gzip.open(folder / "log.gz", "rt") as file:
+        return file.read()
+
+
+def a_folder_that_is_set_up_and_read_between_feeds(ctx):
+    folder = ctx.folder()
+    (folder / "parts").mkdir()
+    logger, sizes = logging.Logger("file"), []
+    logger.addHandler(handler := logging.FileHandler(folder / "log.txt"))
+    ctx.resume()
+    for turn in range(2):
+        for record in feed(ctx, 2):
+            (folder / "parts" / f"{turn}-{record['n']}").write_text("part")
+            logger.warning(record)
+        sizes.append(len(list((folder / "parts").iterdir())))
+    handler.close()
+    return folder, sizes
+
+
+def locals_made_from_a_large_model(ctx):
+    model, scores = np.zeros(140_000), []
+    ctx.resume(model=model)
+    for _ in range(2):
+        for _ in feed(ctx, 2):
+            model += 1
+        teacher = model[0]
+        for _ in feed(ctx, 2):
+            before = model[0]
+            for _ in feed(ctx, 2):
+                model += before + teacher
+        scores.append(model[0])
+    return scores
+
+
+def code_ahead_of_an_own_loop(ctx):
+    state = ctx.resume(step=0, rate=1.0, seen=[])
+    state.rate /= 2
+    order = np.random.permutation(4)
+    while state.step < 4:
+        state.seen.append((order[state.step], state.rate, random.random()))
+        state.step += 1
+        ctx.checkpoint()
+    return state.seen
+
+
+def own_loops_that_share_a_counter(ctx):
+    def train(state, steps):
+        state.step = 0
+        for n in np.random.permutation(steps)[state.step :]:
+            state.total += n + random.random()
+            state.step += 1
+            ctx.checkpoint()
+
+    state = ctx.resume(step=0, total=0)
+    for record in feed(ctx, 2):
+        state.total += record["n"]
+    mean = state.total / 2
+    train(state, 3)
+    train(state, 3)
+    return state.total, mean
+
+
+def a_draw_ahead_of_a_checkpoint(ctx):
+    state = ctx.resume(total=0)
+    for turn in range(3):
+        noise = random.random()
+        state.total += noise
+        if turn:
+            ctx.checkpoint()
+        for record in feed(ctx, 2):
+            state.total += record["n"] * noise
+    noise = random.random()
+    ctx.checkpoint()
+    state.total += noise
+    return state.total
+
+
+def a_loop_around_a_feed_that_starts_at_a_saved_turn(ctx):
+    state = ctx.resume(turn=0, total=0)
+    for turn in range(state.turn, 3):
+        for record in feed(ctx, 2):
+            state.total += record["n"] * turn + random.random()
+        state.turn += 1
+    return state.total
+
+
 def a_loader(ctx):
     state = ctx.resume(seen=[])
     for batch in ctx.feed(Loader(list(range(10)), batch_size=2, shuffle=True), batches=3):
@@ -213,6 +308,13 @@ SHAPES = [
     kept_values,
     files_written_in_the_loop,
     a_file_held_open,
+    a_compressed_file_held_open,
+    a_folder_that_is_set_up_and_read_between_feeds,
+    locals_made_from_a_large_model,
+    code_ahead_of_an_own_loop,
+    own_loops_that_share_a_counter,
+    a_draw_ahead_of_a_checkpoint,
+    a_loop_around_a_feed_that_starts_at_a_saved_turn,
     a_loader,
 ]
 ACROSS_EPOCHS = {break_and_go_on: 2, no_state_but_batches: 3, kept_values: 3, a_loader: 3}
@@ -325,20 +427,132 @@ def test_a_checkpoint_in_an_inner_feed_is_found_again_from_far_back(tmp_path, fu
     assert fuse.seen == calls
 
 
-@pytest.mark.parametrize("failing_round", [1, 2])
-def test_a_retry_that_takes_another_path_starts_over(tmp_path, fuse, log, failing_round):
-    def task(ctx):
-        state = ctx.resume(round=0, total=0)
-        for turn in range(state.round, 3):
-            state.round = turn
-            for record in feed(ctx, 2):
-                state.total += record["n"] + state.round
-                fuse((state.round, record["n"]))
-        return state.total
+def a_turn_counted_in_a_local(ctx, fuse):
+    state = ctx.resume(turn=0, total=0)
+    turn = state.turn
+    while turn < 3:
+        state.turn = turn
+        for record in feed(ctx, 2):
+            state.total += record["n"] + turn
+            fuse((turn, record["n"]))
+        turn += 1
+    return state.total
 
-    fuse.arm((failing_round, 1))
-    assert run_until_done(one_task(task), tmp_path)["result"] == 9
-    assert "starting over, because the retry took another path" in log.text
+
+def a_draw_after_skipped_turns(ctx, fuse):
+    state = ctx.resume(turn=0, total=0)
+    for turn in range(state.turn, 3):
+        noise = random.random()
+        for record in feed(ctx, 2):
+            state.total += noise
+            fuse((turn, record["n"]))
+        state.turn += 1
+    return state.total
+
+
+def an_own_loop_with_no_saved_position(ctx, fuse):
+    state = ctx.resume(total=0)
+    for turn in range(3):
+        fuse((turn, 1))
+        state.total += 1
+        ctx.checkpoint()
+    return state.total
+
+
+def a_checkpoint_ahead_of_the_position(ctx, fuse):
+    state = ctx.resume(turn=0, total=0.0)
+    while state.turn < 3:
+        state.total += 1
+        ctx.checkpoint()
+        fuse((state.turn, 1))
+        state.turn += 1
+    return state.total
+
+
+def an_archive_open_at_the_end_of_a_feed(ctx, fuse):
+    folder, state = ctx.folder(), ctx.resume(total=0)
+    with gzip.open(folder / "log.gz", "wt") as file:
+        for record in feed(ctx, 2):
+            file.write(str(record))
+    for record in feed(ctx, 3):
+        fuse((record["n"], 1))
+        state.total += (folder / "log.gz").stat().st_size
+    return state.total
+
+
+@pytest.mark.parametrize("turn", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "reason"),
+    [
+        (a_turn_counted_in_a_local, "the retry took another path"),
+        (a_draw_after_skipped_turns, "the retry took another path"),
+        (an_own_loop_with_no_saved_position, "the retry repeated a turn"),
+        (a_checkpoint_ahead_of_the_position, "the retry repeated a turn"),
+        (an_archive_open_at_the_end_of_a_feed, "a feed ended while a file in ctx.folder() was open"),
+    ],
+)
+def test_a_retry_that_cannot_be_exact_starts_over(tmp_path, fuse, log, shape, reason, turn):
+    job = one_task(lambda ctx: shape(ctx, fuse))
+    expected = job.run(tmp_path)["result"]
+    fuse.arm((turn, 1))
+    assert run_until_done(job, tmp_path)["result"] == expected
+    assert f"starting over, because {reason}" in log.text
+
+
+def test_an_own_loop_redoes_nothing_and_leaves_no_tracing_behind(tmp_path, fuse):
+    def task(ctx):
+        state = ctx.resume(step=0)
+        fuse("top")
+        for step in range(state.step, 4):
+            assert sys.gettrace() is tracer
+            fuse(step)
+            state.step += 1
+            ctx.checkpoint()
+
+    tracer = sys.gettrace()
+    fuse.arm(1, 3)
+    with pytest.raises(Boom):
+        one_task(task).run(tmp_path, "run")
+    fuse.arm("top", 3)
+    run_until_done(one_task(task), tmp_path)
+    assert fuse.seen == ["top", 1, 2, "top", 3]
+    assert sys.gettrace() is tracer
+
+
+def test_a_text_file_that_stays_open_is_committed(tmp_path, fuse):
+    def task(ctx):
+        folder = ctx.folder()
+        ctx.resume()
+        with open(folder / "out.csv", "w", encoding="utf-8-sig") as file:
+            file.write("n\n")
+            for record in feed(ctx, 4):
+                file.write(f"{record['n']}\n")
+                fuse(record["n"])
+        return folder / "out.csv"
+
+    fuse.arm(1, 3)
+    assert run_until_done(one_task(task), tmp_path)["result"].read_bytes() == "n\n0\n1\n2\n3\n".encode("utf-8-sig")
+    assert fuse.seen == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"?")])
+def test_a_damaged_snapshot_makes_the_task_start_over(tmp_path, fuse, log, damage):
+    def task(ctx):
+        state = ctx.resume(model=np.zeros(140_000))
+        for turn in range(2):
+            for _ in feed(ctx, 2):
+                fuse(turn)
+                state.model += 1
+        return state.model[0]
+
+    fuse.arm(1)
+    with pytest.raises(Boom):
+        one_task(task).run(tmp_path, "run")
+    (snapshot,) = tmp_path.rglob("files/*/*-snapshot")
+    damage(snapshot)
+    assert one_task(task).run(tmp_path, "run")["result"] == 4
+    assert "starting over" in log.text
+    assert not list(tmp_path.rglob("files/*/*"))
 
 
 @pytest.mark.parametrize("declares", [True, False])

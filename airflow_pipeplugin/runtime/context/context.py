@@ -63,8 +63,4 @@ class Context:
 
     def folder(self) -> Path:
         """An empty local folder. Returned, its files become the blob, which readers get as a local path."""
-        place, goal = self._tracker.nesting.next_place("folder"), self._tracker.goal
-        folders = self._tracker.memory.folders
-        if place.within or place.concurrent:
-            return folders.new()
-        return folders.new(place.key, goal["memory"]["folders"].get(place.key) if goal else None)
+        return self._tracker.folder()

@@ -16,7 +16,6 @@ from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.workers.seeds import derive
 
 if TYPE_CHECKING:
-    from airflow_pipeplugin.runtime.context.memory import Counters
     from airflow_pipeplugin.runtime.context.tracker import Tracker
 
 Position = dict[str, Any]  # "seed", "index", and the stream's "state", which is bytes once it is set aside
@@ -45,16 +44,22 @@ class Feed:
 
 
 class Pass:
+    """One loop over a feed. The tracker decides where it opens, and is told of each gap between two batches."""
+
     def __init__(self, feed: Feed) -> None:
         self.source, self.limit, self.tracker = feed.source, feed.batches, feed.tracker
         self.site = sites.here()
-        self.place = self.tracker.place("feed" if self.limit is None else "batches", sites.label(self.site))
+        self.label = sites.label(self.site)
+        self.place = self.tracker.place("feed" if self.limit is None else "batches", self.label)
         self.key = self.place.key
         first_workers = partial(self.tracker.first_workers.setdefault, sites.path(self.site))
         self.setting = replace(feed.setting, seed=derive(feed.setting.seed, self.key), first_workers=first_workers)
         self.index = 0
-        self.next_look = 0.0
-        self.counters: Counters = {}  # as they stood when the pass began
+        self.next_look = self.next_bookmark = 0.0  # times
+        self.resumes = False  # whether the task had declared state when the pass began
+        self.has_nested = False  # whether the loop's body has begun a feed or declared state
+        self.bookmark: Position | None = None
+        self.outset: dict[str, Any] = {}  # the task's "counters" and "draws" when the pass began
         self.stream: Stream | None = None
         self.end: Position | None = None
         self.exhausted: bool | None = None  # None until someone needs to know
@@ -86,7 +91,7 @@ class Pass:
         except InputChangedError as error:
             raise StartOver(str(error)) from error
         finally:
-            self.tracker.forget(self)
+            self.tracker.nesting.leave(self)
             self.close()
 
     def open(self, position: Position | None) -> Stream:
@@ -113,14 +118,13 @@ class Pass:
         state: Any = self.stream.state()
         if aside:
             state = codec.encode(state, name="the feed's position", allow_pickle=self.setting.allow_pickle)
-        site = sites.label(self.site)
         return {
             "seed": self.setting.seed,
             "index": self.index,
             "state": state,
             "exhausted": self.exhausted,
-            "site": site,
-            "counters": self.counters,
+            "site": self.label,
+            "outset": self.outset,
         }
 
     def progress(self) -> Progress:

@@ -24,7 +24,7 @@ class Gate:
         if self.loop_was_left and sys.exception() not in (None, self._callers_error):
             return False  # in an `except` or a `finally`, perhaps on the way out of a half-finished batch
         if name := self._folders.file_in_use():
-            self.warn(f"nothing is committed while {name} is open; close a folder's files at the end of each batch")
+            self.warn(f"nothing is committed while {name} is open; close a folder's binary files after each batch")
             return False
         return True
 

@@ -37,6 +37,10 @@ class Nesting:
         inner = self.open[-1]
         return Place(self._number(f"{inner.key}/{inner.index}/{kind}"), inner, inner.index)
 
+    def leave(self, current: Pass) -> None:
+        if current in self.open:
+            self.open.remove(current)
+
     def leave_batch(self, outer: Pass, *tables: dict[str, Any]) -> None:
         """Drop what belonged to the batches that a pass has behind it."""
         for table in (self._counts, *tables):

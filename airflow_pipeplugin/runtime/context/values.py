@@ -18,15 +18,18 @@ class Values:
         self._declared: dict[str, Any] = {}
         self._allow_pickle = allow_pickle
 
-    def declare(self, initial: Mapping[str, Any]) -> None:
-        """A name that is declared again keeps its value."""
-        again = {name: entry for name, entry in self.save().items() if name in initial}
+    def declare(self, initial: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
+        """A new name gets its `saved` value, if it has one. A name that is declared again keeps its value."""
+        values = vars(self.namespace)
+        earlier = {name: entry for name, entry in saved.items() if name in initial or not entry["declared"]}
+        earlier = {name: entry for name, entry in earlier.items() if name not in values}
+        earlier |= {name: entry for name, entry in self.save().items() if name in initial}
         for name, value in initial.items():
-            if rough_size(saved := save(value)) <= SMALL_BYTES:  # fail now, rather than at the first commit
-                codec.encode(saved, name=name, allow_pickle=self._allow_pickle)
+            if rough_size(storable := save(value)) <= SMALL_BYTES:  # fail now, rather than at the first commit
+                codec.encode(storable, name=name, allow_pickle=self._allow_pickle)
         self._declared.update(initial)
-        vars(self.namespace).update(initial)
-        self.restore(again)
+        values.update(initial)
+        self._put_back(earlier, final=False)
 
     def save(self) -> Saved:
         return {
@@ -34,15 +37,14 @@ class Values:
             for name, value in vars(self.namespace).items()
         }
 
-    def save_small(self) -> Saved:
-        return {name: entry for name, entry in self.save().items() if rough_size(entry["value"]) <= SMALL_BYTES}
+    def restore(self, saved: Saved, *, final: bool) -> None:
+        """Leaves `saved` as it is. Unless it is `final`, a value with no object to load it into is passed over."""
+        for name in vars(self.namespace).keys() - saved.keys():
+            delattr(self.namespace, name)
+        self._put_back(saved, final=final)
 
-    def restore(self, saved: Saved, *, final: bool = False) -> None:
-        """Put values back, and leave `saved` as it is. Only a `final` restore must account for every name."""
+    def _put_back(self, saved: Saved, *, final: bool) -> None:
         values, restorer = vars(self.namespace), Restorer()
-        if final:
-            for name in values.keys() - saved.keys():
-                del values[name]
         for name in sorted(saved, key=lambda name: not saved[name]["declared"]):
             try:
                 values[name] = self._restore(name, saved[name], restorer)

@@ -10,6 +10,8 @@ from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from types import CodeType, ModuleType
 
+from airflow_pipeplugin.runtime.fingerprint.worker_counts import worker_counts
+
 _INSTALLED = (
     os.path.join(sysconfig.get_path("stdlib"), ""),
     os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), ""),
@@ -25,14 +27,26 @@ class Reading:
     names: dict[str, None] = field(default_factory=dict)
     attributes: dict[str, None] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)  # relative ones start with dots
+    variables: set[str] = field(default_factory=set)  # the parameters, locals and closure variables that it uses
+    in_worker_counts: set[str] = field(default_factory=set)  # those that it works out a number of workers from
+
+    @property
+    def only_for_workers(self) -> set[str]:
+        return self.in_worker_counts - self.variables
 
 
 def read(code: CodeType, reading: Reading | None = None) -> Reading:
     reading = reading or Reading()
     reading.steps += [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], code.co_exceptiontable]
     instructions = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+    counts = worker_counts(code, instructions)
     for at, op in enumerate(instructions):
         argument = code.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argval
+        if op.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "STORE_FAST")):
+            names = argument if isinstance(argument, tuple) else [argument]
+            (reading.in_worker_counts if at in counts else reading.variables).update(names)
+        if at in counts:
+            continue
         if isinstance(argument, CodeType):
             read(argument, reading)
         elif at + 1 == len(instructions) or instructions[at + 1].argval not in ("__firstlineno__", "__doc__"):

@@ -153,13 +153,19 @@ class Reach:
             if name in scope and name not in ("__name__", "__file__"):
                 self._name(scope, name, scope[name], reading)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # not yet assigned
-                self._name(cell, name, cell.cell_contents, reading)
+            if name not in reading.only_for_workers:
+                with suppress(ValueError):  # not yet assigned
+                    self._name(cell, name, cell.cell_contents, reading)
         for name in reading.imports:
             if module := bytecode.import_if_users(name, scope.get("__package__")):
                 self._module(module, reading, set())
-        code = digest(self._describe([reading.steps, function.__defaults__, function.__kwdefaults__]))
-        numbers = [*reading.literals, *(value for value in function.__defaults__ or () if type(value) in (int, float))]
+        positional = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
+        named = dict(
+            zip(positional, reversed(function.__defaults__ or ()), strict=False), **function.__kwdefaults__ or {}
+        )
+        defaults = {name: value for name, value in named.items() if name not in reading.only_for_workers}
+        code = digest(self._describe([reading.steps, defaults]))
+        numbers = [*reading.literals, *(value for value in defaults.values() if type(value) in (int, float))]
         return f"code {code}" + (f" with the numbers {str(numbers)[:120]}" if numbers else "")
 
     def _name(self, owner: Mapping[str, Any] | CellType, name: str, value: Any, reading: bytecode.Reading) -> None:

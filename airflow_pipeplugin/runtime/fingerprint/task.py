@@ -3,10 +3,13 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FunctionType
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
+from airflow_pipeplugin.plan.calls import Need
 from airflow_pipeplugin.plan.model import CompiledJob
 from airflow_pipeplugin.plan.printer import print_step
+from airflow_pipeplugin.runtime.fingerprint import bytecode
 from airflow_pipeplugin.runtime.fingerprint.reach import Reach, digest
 
 Fingerprint = dict[str, str]
@@ -39,6 +42,17 @@ def code_held(compiled: CompiledJob) -> Iterator[dict[str, Fingerprint]]:
                 for label, text in _reach(compiled, task).items():
                     if text != (before := codes[task.id].get(label)):
                         _own_changes[compiled.plan.name, task.id, label, text] = before
+
+
+def inputs_only_for_workers(compiled: CompiledJob, task: pb.Task) -> set[str]:
+    """The blobs and params that a function task uses for nothing but a number of workers."""
+    calls = compiled.calls(task)
+    if len(calls) != 1 or not isinstance(function := calls[0].function, FunctionType):
+        return set()
+    parameters = function.__code__.co_varnames
+    given = {**dict(zip(parameters, calls[0].args, strict=False)), **calls[0].kwargs}
+    spare = bytecode.read(function.__code__).only_for_workers
+    return {name for name, need in given.items() if name in spare and isinstance(need, Need) and need.name == name}
 
 
 def summary(fingerprint: Fingerprint) -> str:
