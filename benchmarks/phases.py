@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow_pipeplugin import Job
 from airflow_pipeplugin.data.pipe import Pipe
-from airflow_pipeplugin.runtime.task import run_task, start_run, task_phases
+from airflow_pipeplugin.runtime.task import run_task, start_run
 from airflow_pipeplugin.runtime.workspace import RunFolder
 
 TASK = "init.output"
@@ -31,7 +31,7 @@ class PhasedRun:
         job.init.add("output", pipe, shards=shards, workers=workers)
         self._compiled, self._shards = job.check(), shards
         self._folder = RunFolder(workspace, job.name, "", "run")
-        self.phases = dict(task_phases(self._compiled, self._compiled.tasks[TASK]))  # whether each is mapped
+        self.phases = dict(self._compiled.phases(self._compiled.tasks[TASK]))  # whether each is mapped
         self.records: int | None = None  # of the dataset, once it is published
         start_run(self._compiled, self._folder)
 

@@ -13,6 +13,7 @@ from airflow_pipeplugin.airflow.forks import forks_cannot_call_airflow
 from airflow_pipeplugin.airflow.host import AirflowHost, run_date
 from airflow_pipeplugin.airflow.options import is_sink
 from airflow_pipeplugin.airflow.placed import PlacedJob
+from airflow_pipeplugin.airflow.sharded import ShardedTask
 from airflow_pipeplugin.data.dataset import Dataset
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.runtime import task as runtime
@@ -45,7 +46,8 @@ class Attempt:
             runtime.start_run(self.compiled, self.folder, params=params, inputs=inputs, logical_date=date)
         except (TypeError, ValueError) as error:  # a missing or unfit input, which no retry would mend
             raise AirflowFailException(str(error)) from error
-        self._note_done()
+        if self.job.has_always_task:
+            self.ti.xcom_push(DONE_KEY, True)
         if not self.compiled.plan.tasks:
             runtime.finish_run(self.folder)
 
@@ -53,11 +55,17 @@ class Attempt:
         task = self.compiled.tasks[task_id]
         if task.always and not self._is_done(self.job.analyze_id):
             raise AirflowSkipException("The job never started, so there is nothing to tidy up.")
-        is_publishing = phase is not None and phase == self.job.phases(task)[-1][0]
+        epoch = self._epoch() if task.group == "epoch" else None
         with _in_the_runtime():
-            summary = self._publish(task, phase) if is_publishing else self._run(task, phase, self.shard)
+            if phase:
+                summary = ShardedTask(self.compiled, self.folder, self.host, task, epoch).run(phase, self.shard)
+            else:
+                summary = runtime.run_task(self.compiled, self.folder, task_id, self.host, epoch=epoch)
+        if phase != self.compiled.phases(task)[-1][0]:
+            return summary
         self._announce_sink(task, summary)
-        self._note_done()
+        if task.group == "epoch" and self.job.has_patient_gate:
+            self.ti.xcom_push(DONE_KEY, True)
         if task.group == self.compiled.plan.tasks[-1].group:
             runtime.finish_run(self.folder)
         return summary
@@ -82,30 +90,6 @@ class Attempt:
             )
         return value.url if isinstance(value, Dataset) else value
 
-    def _run(self, task: pb.Task, phase: str | None, shard: int | None) -> dict[str, Any]:
-        epoch = self._epoch() if task.group == "epoch" else None
-        return runtime.run_task(self.compiled, self.folder, task.id, self.host, epoch=epoch, phase=phase, shard=shard)
-
-    def _publish(self, task: pb.Task, phase: str | None) -> dict[str, Any]:
-        """This phase bears the task's name, so clearing it must run the task afresh even though no shard is cleared."""
-        if not self.host.alone:
-            try:
-                return self._run(task, phase, None)
-            except RedoError as error:
-                if error.unit.task != task.id:
-                    raise
-                message = "Running all shards in this one task, because %s. To spread them, clear from %s instead."
-                self.host.log.warning(message, error.reason, error.unit)
-                self.host.go_alone()
-        for earlier, mapped in self.job.phases(task)[:-1]:
-            for shard in range(task.shards) if mapped else [None]:
-                self._run(task, earlier, shard)
-        return self._run(task, phase, None)
-
-    def _note_done(self) -> None:
-        if self.job.has_always_task:
-            self.ti.xcom_push(DONE_KEY, True)
-
     def _is_done(self, task_id: str) -> bool:
         return bool(self.ti.xcom_pull(task_id, key=DONE_KEY))
 
@@ -122,9 +106,9 @@ class Attempt:
         return run_id
 
     def _announce_sink(self, task: pb.Task, summary: Mapping[str, Any]) -> None:
-        """The asset is named by a template, so its event says which folder was written."""
+        """The asset may be named by a template, so its event says which folder was written."""
         for outlet in self.context["outlets"]:
-            if task.pipe.sink and task.outputs and is_sink(outlet, task):
+            if task.pipe.sink and is_sink(outlet, task):
                 self.context["outlet_events"][outlet].extra["url"] = summary["blobs"][task.outputs[0]]
 
 

@@ -78,7 +78,7 @@ class _Layout:
             options.setdefault("retry_exponential_backoff", 0)  # our backoff goes only with our delay
         options.update(job=self.job, plan_task=task.id)
         outlets = with_sink_outlet(task, options.pop("outlets", None))
-        *preparing, last = self.job.phases(task)
+        *preparing, last = self.job.compiled.phases(task)
         chain: list[Any] = []
         for phase, mapped in preparing:
             own = {**options, "task_id": f"{task.name}.{phase}", "phase": phase}

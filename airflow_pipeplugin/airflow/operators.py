@@ -97,6 +97,10 @@ class DataWorkerOperator(JobTaskOperator):
             return
         if pipe is None:
             raise TypeError("DataWorkerOperator needs pipe=, a pipe that ends in a sink")
+        if "shards" in kwargs:
+            raise TypeError(
+                "Shards are several Airflow tasks: add the pipe to a Job with shards=, and use JobTaskGroup"
+            )
         name = kwargs["task_id"].rpartition(".")[2]
         job = Job(name, seed=seed, workspace=workspace, allow_pickle=allow_pickle, commit_every=commit_every)
         job.init.add(DATASET, pipe, workers=workers, version=version)

@@ -3,6 +3,7 @@
 import re
 from datetime import timedelta
 from typing import Any
+from urllib.parse import quote
 
 from airflow.sdk import Asset
 
@@ -40,12 +41,18 @@ def with_sink_outlet(task: pb.Task, outlets: Any) -> list[Any]:
     """The user's outlets and the asset of the task's sink, which is named by its path as written, template and all."""
     found = list(outlets) if isinstance(outlets, list | tuple | set) else [outlets] if outlets else []
     if task.pipe.sink and not any(is_sink(outlet, task) for outlet in found):
-        found.append(Asset(task.pipe.sink))
+        found.append(_sink_asset(task))
     return found
 
 
 def is_sink(outlet: object, task: pb.Task) -> bool:
-    return isinstance(outlet, Asset) and outlet.uri == Asset(task.pipe.sink).uri
+    return isinstance(outlet, Asset) and outlet.uri == _sink_asset(task).uri
+
+
+def _sink_asset(task: pb.Task) -> Asset:
+    """Airflow's database refuses a URI that is not ASCII, and its parser one with a bracket in the host."""
+    refused = r"[^\x00-\x7f]|[][]" if "://" in task.pipe.sink else r"[^\x00-\x7f]"
+    return Asset(re.sub(refused, lambda match: quote(match[0], errors="surrogateescape"), task.pipe.sink))
 
 
 def as_markdown(text: str) -> str:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
-from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import CompiledJob
 
 if TYPE_CHECKING:
@@ -41,15 +40,6 @@ class PlacedJob:
         tasks = self.compiled.group("epoch")
         in_a_row = all(earlier.id in later.upstream for earlier, later in pairwise(tasks))
         return self.has_always_task and (not in_a_row or any(task.shards > 1 for task in tasks))
-
-    def phases(self, task: pb.Task) -> list[tuple[str | None, bool]]:
-        """The name of each of a task's phases, and whether it runs once for each shard."""
-        pipe = self.compiled.pipe(task)
-        if pipe is None or task.shards <= 1:
-            return [(None, False)]
-        from airflow_pipeplugin.data.engine.shards import phases
-
-        return list(phases(pipe))
 
     def attempt(self, context: "Context", shard: int | None = None) -> "Attempt":
         from airflow_pipeplugin.airflow.attempt import Attempt  # parsing a DAG file needs no runtime

@@ -1,7 +1,9 @@
-"""The plugin that gives each DAG run a tab."""
+"""The plugin, which gives each DAG run a tab and spares DAG files our imports."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
+from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
 from airflow_pipeplugin.airflow.page.link import ROUTE
@@ -19,10 +21,21 @@ class _LazyApp:
         await app(scope, receive, send)
 
 
+class Preloader:
+    """Airflow's services fork for each DAG file and task, so what they import once is free from then on."""
+
+    @hookimpl
+    def on_starting(self, component: object) -> None:
+        if hasattr(component, "heartrate"):  # a service, and not a task
+            for module in ("airflow.dag", "airflow.task_group", "data.reading"):
+                import_module(f"airflow_pipeplugin.{module}")
+
+
 class PipePlugin(AirflowPlugin):
     name = "pipeplugin"
 
     def __init__(self) -> None:
+        self.listeners = [Preloader()]
         self.fastapi_apps = [{"name": "Pipeplugin", "app": _LazyApp(), "url_prefix": f"/{ROUTE}"}]
         self.external_views = [
             {"name": "Job", "destination": "dag_run", "url_route": ROUTE, "href": ROUTE + "/{DAG_ID}/{RUN_ID}"}

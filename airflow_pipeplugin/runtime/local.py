@@ -12,7 +12,7 @@ from airflow_pipeplugin.plan.model import CompiledJob
 from airflow_pipeplugin.runtime import templates
 from airflow_pipeplugin.runtime.fingerprint.task import code_held
 from airflow_pipeplugin.runtime.run import Run
-from airflow_pipeplugin.runtime.task import Codes, end_epoch, finish_run, run_task, start_run, task_phases
+from airflow_pipeplugin.runtime.task import Codes, end_epoch, finish_run, run_task, start_run
 from airflow_pipeplugin.runtime.termination import Termination
 from airflow_pipeplugin.runtime.workspace import (
     Attempt,
@@ -24,7 +24,6 @@ from airflow_pipeplugin.runtime.workspace import (
     Workspace,
     local_workspace,
 )
-from airflow_pipeplugin.state.journal import Journal
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +136,7 @@ class _Runner:
                     raise
                 log.warning("%s: starting over, because %s", error.unit, error.reason)
                 cleared.add(error.unit)
-                Journal(self.folder.unit(error.unit), round="cleared").close()
+                self.folder.clear(error.unit)
                 self.folder.results.clear()
 
     def _run_groups(self, pending: list[pb.Task]) -> None:
@@ -157,7 +156,7 @@ class _Runner:
 
     def _run_task(self, task: pb.Task, epoch: int | None = None) -> None:
         host = replace(self.host, round=self._attempts_before(task)) if task.always else self.host
-        for phase, mapped in task_phases(self.compiled, task):
+        for phase, mapped in self.compiled.phases(task):
             for shard in range(task.shards) if mapped else [None]:
                 run_task(
                     self.compiled, self.folder, task.id, host, epoch=epoch, phase=phase, shard=shard, codes=self.codes

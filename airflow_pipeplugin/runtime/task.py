@@ -11,15 +11,13 @@ from airflow_pipeplugin.data.dataset import datasets_relative_to
 from airflow_pipeplugin.plan.analyzer import analyze_job
 from airflow_pipeplugin.plan.model import CompiledJob, required_inputs
 from airflow_pipeplugin.plan.printer import print_plan
-from airflow_pipeplugin.runtime.assignment import Assignment, task_phases
+from airflow_pipeplugin.runtime.assignment import Assignment
 from airflow_pipeplugin.runtime.execution import execute
 from airflow_pipeplugin.runtime.fingerprint.task import Fingerprint, code_of
 from airflow_pipeplugin.runtime.host import Host
 from airflow_pipeplugin.runtime.outputs import encode_blob
 from airflow_pipeplugin.runtime.termination import Termination
 from airflow_pipeplugin.runtime.workspace import RunFolder, RunRecord, Unit, safe_name, unit_of
-
-__all__ = ["RunArgumentError", "end_epoch", "finish_run", "run_task", "start_run", "task_phases"]
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +83,7 @@ def run_task(
     """Returns a small JSON summary: for each blob its number, its dataset's URL or None; and a pipe's counts."""
     task = compiled.tasks[task_id]
     unit = unit_of(task, epoch)
-    if phase and phase != task_phases(compiled, task)[-1][0]:
+    if phase and phase != compiled.phases(task)[-1][0]:
         unit = Unit(unit.task, unit.epoch, phase, shard)
     with Termination():
         assignment = Assignment(compiled, folder, host, unit)

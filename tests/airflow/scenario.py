@@ -6,6 +6,7 @@ import pytest
 from airflow_pipeplugin.runtime.workspace import RunFolder, Unit
 from airflow_pipeplugin.state.journal import Journal
 from tests.airflow.control import Control
+from tests.support.airflow import log_text
 
 
 def scenario(function):
@@ -35,6 +36,10 @@ class Scene:
 
     def wait_for(self, condition, what):
         return self.airflow.wait_for(condition, f"{what} in {self.run.dag_id} {self.run_id}")
+
+    def wait_for_log(self, text, task_id):
+        """A task's last lines may reach its log after its state has reached the database."""
+        self.wait_for(lambda: text in log_text(self.run, task_id), f"{text!r} in the log of {task_id}")
 
     def held(self, flag):
         """The process of the task that has reached the flag."""

@@ -6,6 +6,7 @@ import threading
 from datetime import timedelta
 
 import pytest
+from airflow.models.asset import AssetModel
 from airflow.sdk import DAG, Asset, Param
 from airflow.serialization.serialized_objects import DagSerialization
 
@@ -162,6 +163,21 @@ def test_an_asset_that_the_user_named_stands_for_the_sink():
     job.init.add("private", PIPE)
     dag = job.to_dag()
     assert (dag.get_task("init.rows").outlets, dag.get_task("init.private").outlets) == ([mine], [])
+
+
+@pytest.mark.parametrize(
+    ("path", "uri"), [("/données/x", "/donn%C3%A9es/x"), ("s3://{{ params['b'] }}/x", "s3://{{ params%5B'b'%5D }}/x")]
+)
+def test_any_sink_makes_an_asset_that_airflow_can_store(path, uri):
+    (asset,) = DataWorkerOperator(task_id="copy", pipe=from_items([]).write_parquet(path)).outlets
+    assert AssetModel(asset.name, asset.uri).uri == uri
+
+
+def test_an_operator_alone_says_what_to_use_for_shards_and_xcoms():
+    with pytest.raises(TypeError, match="JobTaskGroup"):
+        DataWorkerOperator(task_id="copy", pipe=PIPE, shards=2)
+    with pytest.raises(TypeError, match="xcom_pull"):
+        read_jsonl(DataWorkerOperator(task_id="copy", pipe=PIPE).output)
 
 
 def test_a_tasks_documentation_is_its_printed_plan_and_stays_text():

@@ -3,7 +3,7 @@
 from airflow_pipeplugin import read_parquet
 from airflow_pipeplugin.runtime.workspace import RunFolder
 from tests.airflow.scenario import scenario
-from tests.support.airflow import blobs, log_text, succeeded
+from tests.support.airflow import blobs, succeeded
 from tests.support.s3 import SECRET
 
 
@@ -68,6 +68,19 @@ def test_a_sharded_task_cleared_by_its_own_name_runs_afresh_and_resumes(scene):
 
 
 @scenario
+def test_a_sharded_task_whose_input_changes_starts_over_and_says_so(scene):
+    file = scene.control.folder / "in.jsonl"
+    file.write_text('{"n": 1}\n{"n": 2}\n')
+    run = scene.start("changing", "hold")
+    scene.held("hold")
+    file.write_text('{"n": 3}\n{"n": 3}\n{"n": 4}\n')
+    scene.control.unset("hold")
+    assert list(blobs(succeeded(run))["rows"]) == [{"n": 3}, {"n": 4}]
+    scene.wait_for_log("in.jsonl", "init.rows.hash")
+    scene.wait_for_log("starting over", "init.rows")
+
+
+@scenario
 def test_a_secret_in_an_error_does_not_reach_the_workspace(scene):
     assert scene.start("leaky").wait() == "failed"
     (note,) = RunFolder(scene.airflow.workspace, "leaky", "", scene.run_id).attempts()
@@ -104,14 +117,14 @@ def test_a_missing_input_fails_before_init_with_no_retry_and_nothing_to_tidy(sce
     assert run.wait() == "failed"
     assert run.task("analyze")["try_number"] == 1
     assert (scene.states()["init.reader"], scene.states()["exit.release"]) == ("upstream_failed", "skipped")
-    assert "needs the input 'absent'" in log_text(run, "analyze")
+    scene.wait_for_log("needs the input 'absent'", "analyze")
 
 
 @scenario
 def test_a_folder_is_refused_as_an_output(scene):
     run = scene.start("foldered")
     assert run.wait() == "failed"
-    assert "is a folder" in log_text(run, "foldered.output.files")
+    scene.wait_for_log("is a folder", "foldered.output.files")
 
 
 @scenario

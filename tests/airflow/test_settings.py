@@ -27,6 +27,19 @@ def test_airflow_lists_the_config_section_of_the_provider():
     assert "Where jobs keep their blobs" in output
 
 
+def test_airflows_services_import_the_package_once_for_all_dag_files():
+    script = """
+import sys
+from airflow.jobs.job import Job
+from airflow.plugins_manager import get_fastapi_plugins
+get_fastapi_plugins()
+assert "airflow_pipeplugin.job" not in sys.modules
+Job()
+assert "airflow_pipeplugin.job" in sys.modules and "pyarrow" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_connection_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_LABELS", "postgres://reader:hunter22@127.0.0.1:5432/labels")
     found = connections.connection("labels")

@@ -19,6 +19,8 @@ from airflow_pipeplugin.state.storage import WILDCARD, Storage
 
 def as_paths(given: Any) -> tuple[Any, ...]:
     """A source's argument as a tuple of strings, blobs and datasets."""
+    if hasattr(given, "iter_references"):
+        raise TypeError("an XComArg is no path; use a template with ti.xcom_pull(...), or a Blob that inputs= supplies")
     if isinstance(given, Set):  # its order differs from one process to the next
         given = sorted(given, key=str)
     single = isinstance(given, str | bytes | Dataset) or not isinstance(given, Iterable)

@@ -1,6 +1,7 @@
 """Jobs of several shapes, alone and inside other DAGs."""
 
 import os
+from pathlib import Path
 
 from airflow.sdk import DAG, Asset, Connection, task, task_group
 
@@ -71,6 +72,17 @@ def noted(record):
 split = Job("split")
 split.init.add("rows", from_items([{"n": n} for n in range(4)]).map(noted).write_parquet(), shards=2)
 split.to_dag(default_args={"retry_delay": 0})
+
+
+def hold_the_shards(context):
+    if context["ti"].task_id == "init.rows.hash":
+        Control(Path(FOLDER, context["run_id"])).hold("hold")
+
+
+changing = Job("changing")
+lines = read_jsonl(FOLDER + "/{{ run_id }}/*.jsonl")
+changing.init.add("rows", lines.dedup("n").write_parquet(), shards=2, pre_execute=hold_the_shards)
+changing.to_dag(default_args={"retries": 0})
 
 leaky = Job("leaky")
 
