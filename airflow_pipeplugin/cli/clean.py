@@ -6,7 +6,7 @@ import time
 
 from airflow_pipeplugin.cli import runs
 from airflow_pipeplugin.runtime import wording
-from airflow_pipeplugin.runtime.attempts import attempt_statuses
+from airflow_pipeplugin.runtime.attempts import SILENT_SECONDS, attempt_statuses
 from airflow_pipeplugin.runtime.workspace import RunFolder, RunRecord
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -47,13 +47,18 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _idleness(folder: RunFolder, record: RunRecord) -> tuple[float | None, bool]:
-    """For how long a run has done nothing, or None while a task runs; and whether it finished."""
+    """For how long a run has done nothing, or None while it runs; and whether it finished."""
     notes, now = folder.attempts(), time.time()
-    if any(attempt.outcome == "running" for attempt in attempt_statuses(notes, now, private=False)):
+    outcomes = [attempt.outcome for attempt in attempt_statuses(notes, now, private=False)]
+    if "running" in outcomes:
         return None, False
     last_work = max([record.started, *(note.updated for note in notes)])
-    finished = record.finished is not None and record.finished >= last_work  # else it was cleared, and ran on
-    return now - max(last_work, record.finished or 0), finished
+    if record.finished is not None and record.finished >= last_work:  # else it was cleared, and ran on
+        return now - record.finished, True
+    restarted = folder.storage.stat("run.json").modified
+    idle = now - max(last_work, restarted)
+    has_stumbled = restarted <= last_work and "failed" in {note.unit: note.outcome for note in notes}.values()
+    return (idle if has_stumbled or idle > SILENT_SECONDS else None), False  # else it is between two tasks
 
 
 def _delete(folder: RunFolder) -> None:

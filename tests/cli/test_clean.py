@@ -4,6 +4,7 @@ import pytest
 
 from airflow_pipeplugin import Job, Node, from_items, read_jsonl, read_parquet
 from airflow_pipeplugin.cli.main import main
+from airflow_pipeplugin.runtime.task import start_run
 from airflow_pipeplugin.runtime.workspace import RunFolder
 from airflow_pipeplugin.state.storage import Storage
 
@@ -62,6 +63,38 @@ def test_a_run_that_may_be_retried_goes_only_when_asked(tmp_path, capsys):
     assert clean(tmp_path, "--older-than", "0") == ["failed"]
     assert "Kept 1 run that did not finish" in capsys.readouterr().out
     assert clean(tmp_path, "--older-than", "0", "--unfinished") == []
+
+
+def test_a_run_that_waits_for_its_next_task_is_never_deleted(tmp_path):
+    job = Job("j", workspace=tmp_path)
+    job.init.task(name="one")(lambda: 1)
+    start_run(job.check(), RunFolder(tmp_path, "j", "", "queued"))
+    assert clean(tmp_path, "--older-than", "0", "--unfinished") == ["queued"]
+
+
+def test_an_old_run_that_has_just_been_started_again_is_never_deleted(tmp_path, monkeypatch):
+    job = Job("j", workspace=tmp_path)
+    job.init.task(name="one")(lambda: 1)
+    run_days_ago(3, job, "again", monkeypatch)
+    start_run(job.check(), RunFolder(tmp_path, "j", "", "again"))
+    assert clean(tmp_path, "--older-than", "1d", "--unfinished") == ["again"]
+
+
+def test_the_runs_of_another_tool_in_the_workspace_are_left_alone(tmp_path):
+    foreign = tmp_path / "experiments/runs/first/run.json"
+    foreign.parent.mkdir(parents=True)
+    foreign.write_text('{"loss": 1}')
+    assert clean(tmp_path, "--older-than", "0", "--unfinished") == []
+    assert foreign.exists()
+
+
+def test_keys_are_remembered_after_their_run_is_deleted(tmp_path):
+    job = Job("j", workspace=tmp_path)
+    job.init.add("rows", from_items([{"n": 1}]).dedup("n", across_runs=True).write_parquet(tmp_path / "out"))
+    job.run()
+    assert clean(tmp_path, "--older-than", "0") == []
+    assert len(job.run()["rows"]) == 0
+    assert list(read_parquet(tmp_path / "out")) == [{"n": 1}]
 
 
 def test_memory_and_the_users_own_path_stay_even_inside_the_runs_folder(tmp_path):
