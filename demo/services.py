@@ -21,12 +21,15 @@ PATIENCE = 300  # seconds; generous, because a wait ends as soon as its conditio
 SETTINGS = {
     "api.host": "127.0.0.1",
     "api.workers": 1,
+    "core.dagbag_import_timeout": PATIENCE,
     "core.dags_are_paused_at_creation": False,
     "core.executor": "LocalExecutor",
     "core.load_examples": False,
     "core.parallelism": 4,
+    "dag_processor.dag_file_processor_timeout": PATIENCE,
     "dag_processor.min_file_process_interval": 600,
     "scheduler.scheduler_idle_sleep_time": 0.1,
+    "workers.execution_api_timeout": 60,  # on a busy machine, a call that is sent twice fails its task
 }
 
 
@@ -71,7 +74,10 @@ class Airflow:
         self.processes: dict[str, psutil.Popen] = {}
         port = free_port(port)
         self.url = f"http://127.0.0.1:{port}"
-        self._client = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
+        # The server may close a kept connection just as it is used again.
+        self._client = httpx.Client(
+            base_url=self.url, timeout=PATIENCE, trust_env=False, headers={"Connection": "close"}
+        )
         settings = {
             **SETTINGS,
             "api.base_url": self.url,

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 from tests.airflow.scenario import gone, scenario
-from tests.support.airflow import blobs, log_text, succeeded
+from tests.support.airflow import blobs, succeeded
 
 TOTALS = [103, 115, 136, 145]
 SQUARES = [{"n": n, "square": n * n} for n in range(200)]
@@ -24,7 +24,7 @@ def held_after_a_commit(scene, dag_id):
 def assert_resumed(scene, run):
     assert list(blobs(succeeded(run))["squares"]) == SQUARES
     assert scene.control.notes("squared").count(0) == 1
-    assert "resuming" in log_text(run, "init.squares")
+    scene.wait_for_log("resuming", "init.squares")
 
 
 @scenario
@@ -74,10 +74,11 @@ def test_sigterm_stops_the_workers_and_is_no_success(scene):
 def test_a_task_that_times_out_stops_its_workers_and_resumes(scene):
     run, task = held_after_a_commit(scene, "impatient")
     family = [task, *task.children(recursive=True)]
+    task.send_signal(signal.SIGALRM)  # how Airflow's timer goes off; a short timeout would race with a slow machine
     scene.wait_for(lambda: gone(family), "the timeout")
     scene.control.unset("hold")
     assert_resumed(scene, run)
-    assert "AirflowTaskTimeout" in log_text(run, "init.squares")
+    scene.wait_for_log("AirflowTaskTimeout", "init.squares")
 
 
 @scenario
@@ -178,5 +179,5 @@ def test_a_retry_that_cannot_see_the_workspace_says_that_it_is_not_shared(scene)
     run, task = held_after_a_commit(scene, "unshared")
     task.kill()
     assert run.wait() == "failed"
-    assert "not shared" in log_text(run, "init.squares")
+    scene.wait_for_log("not shared", "init.squares")
     assert scene.control.notes("squared").count(0) == 1

@@ -16,7 +16,7 @@ def start(scene, dag_id, fault, **params):
 def failure(scene, fault, dag_id="fed", **params):
     run = start(scene, dag_id, fault, **params)
     assert run.wait() == "failed"
-    scene.wait_for(lambda: "Task failed with exception" in log_text(run, "init.numbers"), "the log")
+    scene.wait_for_log("Task failed with exception", "init.numbers")
     return log_text(run, "init.numbers")
 
 
@@ -67,7 +67,8 @@ def test_a_worker_that_asks_airflow_is_told_to_use_the_parent(scene):
     assert "Conn(" in failure(scene, "asks_airflow")
 
 
-def assert_levels(run):
+def assert_levels(scene, run):
+    scene.wait_for_log("finished in", "init.numbers")
     assert blobs(run)["numbers"] == NUMBERS
     lines = [(line["level"], line["event"]) for line in run.log("init.numbers") if "a worker's" in line["event"]]
     assert lines == [("info", "a worker's news"), ("warning", "a worker's warning"), ("error", "a worker's error")]
@@ -75,9 +76,9 @@ def assert_levels(run):
 
 @scenario
 def test_log_lines_of_forked_workers_keep_their_level(scene):
-    assert_levels(succeeded(start(scene, "fed", "logs")))
+    assert_levels(scene, succeeded(start(scene, "fed", "logs")))
 
 
 @scenario
 def test_spawned_workers_run_the_code_of_the_dag_file_and_log_at_their_own_level(scene):
-    assert_levels(succeeded(start(scene, "loaded", "logs", start_method="spawn")))
+    assert_levels(scene, succeeded(start(scene, "loaded", "logs", start_method="spawn")))

@@ -1,7 +1,6 @@
 """Jobs that tests interrupt and clear."""
 
 import os
-import time
 from pathlib import Path
 
 from airflow_pipeplugin import History, Job, from_items
@@ -53,19 +52,18 @@ def square(record):
     control.note("squared", record["n"])
     if record["n"] == 150:
         control.hold("hold")
-    time.sleep(0.01)
     return {"n": record["n"], "square": record["n"] ** 2}
 
 
 def squares_job(name, **options):
-    job = Job(name, commit_every=0.01)
+    job = Job(name, commit_every=0)
     numbers = from_items([{"n": n} for n in range(200)])
     job.init.add("squares", numbers.map(square).write_parquet(), workers=2, **options)
     return job
 
 
 squares_job("squares").to_dag()
-squares_job("impatient", execution_timeout=15).to_dag(default_args=QUICK_RETRIES)
+squares_job("impatient", execution_timeout=3600).to_dag(default_args=QUICK_RETRIES)
 
 
 def move_to_another_machine(context):
