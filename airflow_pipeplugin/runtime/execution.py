@@ -40,7 +40,7 @@ def execute(assignment: Assignment, code: Fingerprint) -> Result:
     else:
         reporter = Reporter(folder, host, unit, journal.generation)
         try:
-            host.remember({"generation": journal.generation, "workspace": folder.workspace.url})
+            host.remember({"unit": str(unit), "workspace": folder.workspace.url})
             if before and (changes := differences(before["fingerprint"], fingerprint)):
                 reporter.started_over(changes)
             with Termination() as termination:
@@ -59,7 +59,7 @@ def execute(assignment: Assignment, code: Fingerprint) -> Result:
 
 def _check_shared(assignment: Assignment) -> None:
     folder, known = assignment.folder, assignment.host.known()
-    if known and not folder.unit(assignment.unit).exists("head"):
+    if known and known["unit"] == str(assignment.unit) and not folder.unit(assignment.unit).exists("head"):
         raise WorkspaceError(
             f"an earlier attempt at {assignment.unit} saved its progress in {known['workspace']}, but this attempt "
             f"cannot see it in {folder.workspace.url}: the workspace is not shared between the machines that run the "
