@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,7 +50,9 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
     pipe = compiled.pipe(task)
     if pipe is None:
         return _do_steps(assignment, replace(setting, parts=files / "scratch"), saver, saved)
-    setting = replace(setting, workers=task.workers, parts=files / "parts", memory=folder.memory(task.id))
+    parts = files / "parts"
+    on_staged = partial(saver.journal.depend_on, parts)
+    setting = replace(setting, workers=task.workers, parts=parts, on_staged=on_staged, memory=folder.memory(task.id))
     try:
         return _do_pipe(assignment, pipe, setting, saver, saved)
     except InputChangedError as error:
@@ -64,7 +67,7 @@ def _do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any
     compiled, task, blobs = assignment.compiled, assignment.task, assignment.blobs
     carried = blobs.load(assignment.carried) if assignment.carried else {}
     tracker = Tracker(saver, Memory(blobs.folders, compiled.allow_pickle), saved or {}, carried)
-    saver.termination.commit_ahead = tracker.can_commit_soon
+    saver.termination.commit_ahead, resumes = tracker.can_commit_soon, bool(tracker.replay)
     ctx = Context(tracker, setting, assignment.record, assignment.epoch, assignment.host.log)
     callers = capture_globals()
     seed_globals(setting.seed, devices=True)
@@ -78,6 +81,10 @@ def _do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any
     except (FileExistsError, FileNotFoundError, DamagedError) as error:
         if tracker.replay and (isinstance(error, DamagedError) or is_local_copy(error.filename)):
             raise StartOver(f"the retry could not get back to the last commit: {error}") from error
+        raise
+    except UnboundLocalError as error:
+        if resumes:
+            raise StartOver(f"the retry skipped the code that sets a local; put it in ctx.resume ({error})") from error
         raise
     finally:
         tracker.close()
@@ -99,6 +106,7 @@ def _do_pipe(assignment: Assignment, pipe: "Pipe", setting: Setting, saver: Save
         stream = pipe.open(setting, saved)
         result = _drain(stream, stream.publish, saver, frozen=saved is not None)
     if unit.phase:
+        saver.journal.settle_files()  # the result names them
         return Done({}, handover=result)
     rejected = (saver.reporter.note.progress or {}).get("rejected", 0)
     return Done({task.outputs[0]: result}, facts={"records": len(result), "rejected": rejected})

@@ -6,6 +6,7 @@ import random
 import sys
 import threading
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -281,7 +282,50 @@ def a_loop_around_a_feed_that_starts_at_a_saved_turn(ctx):
         for record in feed(ctx, 2):
             state.total += record["n"] * turn + random.random()
         state.turn += 1
+        ctx.checkpoint()
     return state.total
+
+
+def an_own_loop_that_stops_early(ctx):
+    state = ctx.resume(step=0, total=0)
+    while True:
+        state.total += random.random()
+        state.step += 1
+        ctx.checkpoint()
+        if state.step >= 3:
+            break
+    return state.total
+
+
+def evaluate(ctx, scale):
+    total, seen = 0, []
+    for record in feed(ctx, 2):
+        total += (record["n"] + 1) * scale
+    for record in feed(ctx, 2):
+        seen.append(record["n"])
+    return total, seen
+
+
+def feeds_that_build_up_locals(ctx):
+    state = ctx.resume(total=0)
+    for record in feed(ctx, 2):
+        state.total += record["n"]
+    found = evaluate(ctx, state.total), sum(1 for _ in feed(ctx, 2)), [r for r in feed(ctx, 2)], list(feed(ctx, 2))  # noqa: C416
+    for record in feed(ctx, 2):
+        state.total += record["n"]
+    return state.total, found
+
+
+def feeds_that_something_else_counts(ctx):
+    state = ctx.resume(seen=[])
+    for record in islice(feed(ctx, 5), 2):
+        state.seen.append(record["n"])
+    for step, record in zip(range(2), feed(ctx, 5), strict=False):
+        state.seen.append((step, record["n"]))
+    batches = iter(feed(ctx, 5))
+    for _ in range(2):
+        state.seen.append(next(batches)["n"])
+    return state.seen
 
 
 def a_loader(ctx):
@@ -315,6 +359,9 @@ SHAPES = [
     own_loops_that_share_a_counter,
     a_draw_ahead_of_a_checkpoint,
     a_loop_around_a_feed_that_starts_at_a_saved_turn,
+    an_own_loop_that_stops_early,
+    feeds_that_build_up_locals,
+    feeds_that_something_else_counts,
     a_loader,
 ]
 ACROSS_EPOCHS = {break_and_go_on: 2, no_state_but_batches: 3, kept_values: 3, a_loader: 3}
@@ -452,7 +499,7 @@ def a_draw_after_skipped_turns(ctx, fuse):
 
 def an_own_loop_with_no_saved_position(ctx, fuse):
     state = ctx.resume(total=0)
-    for turn in range(3):
+    for turn in (0.0, 1.0, 2.0):
         fuse((turn, 1))
         state.total += 1
         ctx.checkpoint()
@@ -467,6 +514,28 @@ def a_checkpoint_ahead_of_the_position(ctx, fuse):
         fuse((state.turn, 1))
         state.turn += 1
     return state.total
+
+
+def a_draw_between_own_loops(ctx, fuse):
+    state = ctx.resume(warm=False, turn=0, total=0)
+    if not state.warm:
+        state.total, state.warm = random.random(), True
+        ctx.checkpoint()
+    noise = random.random()
+    while state.turn < 3:
+        fuse((state.turn, 1))
+        state.total, state.turn = state.total + noise, state.turn + 1
+        ctx.checkpoint()
+    return state.total
+
+
+def a_local_left_by_a_finished_feed(ctx, fuse):
+    ctx.resume()
+    for record in feed(ctx, 2):
+        last = record["n"]
+    for record in feed(ctx, 3):
+        fuse((record["n"], 1))
+    return last
 
 
 def an_archive_open_at_the_end_of_a_feed(ctx, fuse):
@@ -486,6 +555,8 @@ def an_archive_open_at_the_end_of_a_feed(ctx, fuse):
     [
         (a_turn_counted_in_a_local, "the retry took another path"),
         (a_draw_after_skipped_turns, "the retry took another path"),
+        (a_draw_between_own_loops, "the retry took another path"),
+        (a_local_left_by_a_finished_feed, "the retry skipped the code that sets a local"),
         (an_own_loop_with_no_saved_position, "the retry repeated a turn"),
         (a_checkpoint_ahead_of_the_position, "the retry repeated a turn"),
         (an_archive_open_at_the_end_of_a_feed, "a feed ended while a file in ctx.folder() was open"),
@@ -517,6 +588,18 @@ def test_an_own_loop_redoes_nothing_and_leaves_no_tracing_behind(tmp_path, fuse)
     run_until_done(one_task(task), tmp_path)
     assert fuse.seen == ["top", 1, 2, "top", 3]
     assert sys.gettrace() is tracer
+
+
+def test_a_feed_that_is_read_with_next_resumes(tmp_path, fuse):
+    def task(ctx):
+        state, batches = ctx.resume(step=0), iter(feed(ctx, 9))
+        for step in range(state.step, 4):
+            fuse(next(batches)["n"])
+            state.step = step + 1
+
+    fuse.arm(2)
+    run_until_done(one_task(task), tmp_path)
+    assert fuse.seen == [0, 1, 2, 3]
 
 
 def test_a_text_file_that_stays_open_is_committed(tmp_path, fuse):

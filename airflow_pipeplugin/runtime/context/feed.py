@@ -56,7 +56,7 @@ class Pass:
         self.setting = replace(feed.setting, seed=derive(feed.setting.seed, self.key), first_workers=first_workers)
         self.index = 0
         self.next_look = self.next_bookmark = 0.0  # times
-        self.resumes = False  # whether the task had declared state when the pass began
+        self.resumes = False  # else a retry reads it again from its start
         self.has_nested = False  # whether the loop's body has begun a feed or declared state
         self.bookmark: Position | None = None
         self.outset: dict[str, Any] = {}  # the task's "counters" and "draws" when the pass began

@@ -17,7 +17,7 @@ class Gate:
         self._folders, self._unit = folders, unit
         self._callers_error = sys.exception()  # the job may be run from an `except` block
         self._held: BaseException | None = None
-        self._warned = False
+        self._warned: set[str] = set()
 
     def is_open(self) -> bool:
         self.raise_held()
@@ -41,6 +41,6 @@ class Gate:
             raise self._held
 
     def warn(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
+        if message not in self._warned:
+            self._warned.add(message)
             log.warning("%s: %s", self._unit, message)

@@ -36,6 +36,15 @@ class Memory:
         values.declare(initial, saved)
         return values
 
+    def by_name(self) -> dict[str, object]:
+        return {name: value for values in self.values.values() for name, value in vars(values.namespace).items()}
+
+    def holds(self, saved: dict[str, Any]) -> bool:
+        """Whether the values are just those, and there are no folders."""
+        now = {key: values.save() for key, values in self.values.items()}
+        one, other = (codec.encode(each, allow_pickle=self.allow_pickle) for each in (now, saved["values"]))
+        return one == other and not saved["folders"]
+
     def counters(self) -> dict[tuple[str, str], int]:
         """The whole numbers among the values, by namespace and name."""
         named = ((key, *item) for key, values in self.values.items() for item in vars(values.namespace).items())

@@ -25,11 +25,24 @@ class Replay:
         self.commit, self._memory, self._on_arrival = commit, memory, on_arrival
         self._watch: Watch | None = None
         self._draws = draws()  # at the last feed or declaration
+        self._is_from_snapshot = False  # else the code has run on the values of the commit
         self._exact: set[tuple[str, str]] = set()  # the counters that a snapshot has set
 
     def was_elsewhere(self, key: str, site: str) -> bool:
         """Whether the finished feed of this key is not the one at this site, so the task's own code has skipped it."""
         return key in self.commit["finished"] and sites.elsewhere(self.commit["finished"][key]["site"], site)
+
+    def reached_feed(self, key: str) -> None:
+        """One that resumes, and is inside no other."""
+        if key not in self.commit["finished"] and key not in self.commit["open"]:
+            self.overshot()
+
+    def overshot(self) -> None:
+        """The task's code has skipped the place of the commit. It may skip a checkpoint, if it did nothing since."""
+        point, memory = self.commit["at"].get("point"), self.commit["memory"]
+        if not point or point["may_leave"] or self._has_drawn() or not self._memory.holds(memory):
+            raise StartOver(ANOTHER_PATH)
+        self.arrive()
 
     def skip_if_finished(self, current: Pass) -> bool:
         if end := self.commit["finished"].get(current.key):
@@ -44,8 +57,6 @@ class Replay:
         if position:
             self._check_outset(current, position)
             current.outset = position["outset"]
-        elif self._watch and not current.place.within:
-            raise StartOver(ANOTHER_PATH)
         return position
 
     def opened(self, current: Pass, position: Position) -> None:
@@ -64,11 +75,11 @@ class Replay:
             raise StartOver(ANOTHER_PATH)
         self._draws = draws()
         if self.commit["at"].get("after") == key:
-            self._watch = Watch(self.commit["at"]["point"], self._restore_but_generators, self.arrive)
+            self._watch = Watch(self.commit["at"]["point"], self._restore_but_generators, self._arrive_at_checkpoint)
 
     def at_checkpoint(self) -> None:
         if self._watch and self._watch.is_at_point():
-            self.arrive()
+            self._arrive_at_checkpoint()
 
     def arrive(self) -> None:
         self.close()
@@ -80,6 +91,15 @@ class Replay:
             self._watch.stop()
             self._watch = None
 
+    def _has_drawn(self) -> bool:
+        return draws() != self._draws
+
+    def _arrive_at_checkpoint(self) -> None:
+        """If earlier work was skipped, so were its draws, and whatever was drawn after it is wrong."""
+        if self.commit["may_skip"] and not self._is_from_snapshot and self._has_drawn():
+            raise StartOver(ANOTHER_PATH)
+        self.arrive()
+
     def _restore_but_generators(self) -> None:
         self._memory.restore({**self.commit["memory"], "generators": None})
 
@@ -87,6 +107,7 @@ class Replay:
         if position.get("snapshot") is None:
             raise StartOver(NO_SNAPSHOT)
         self._memory.restore_snapshot(position["snapshot"])
+        self._is_from_snapshot = True
         self._exact, self._draws = set(self._memory.counters()), draws()
 
     def _check_outset(self, current: Pass, earlier: Position) -> None:

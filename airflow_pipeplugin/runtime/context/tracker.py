@@ -16,6 +16,7 @@ from airflow_pipeplugin.runtime.context.feed import Pass, Position
 from airflow_pipeplugin.runtime.context.gate import Gate
 from airflow_pipeplugin.runtime.context.memory import KEPT, Memory, Snapshot, draws
 from airflow_pipeplugin.runtime.context.places import Nesting, Place
+from airflow_pipeplugin.runtime.context.readers import unsaved_work
 from airflow_pipeplugin.runtime.context.replay import ANOTHER_PATH, Replay
 from airflow_pipeplugin.runtime.context.starts import Starts
 from airflow_pipeplugin.runtime.context.values import Values
@@ -76,6 +77,10 @@ class Tracker:
         if current.place.concurrent:
             self.starts.open(current)
             return True
+        self.checkpoints.close()
+        current.resumes = self._has_state and self._can_resume(current)
+        if self.replay and current.resumes and not current.place.within:
+            self.replay.reached_feed(current.key)
         current.outset = {"counters": self.memory.counters(), "draws": draws()}
         if self.replay and self.replay.skip_if_finished(current):
             self._passed(current.place, current.site)
@@ -88,7 +93,6 @@ class Tracker:
         else:
             current.open(position)
             current.bookmark = position if position.get("snapshot") else None
-        current.resumes = self._has_state
         self.nesting.open.append(current)
         if self.replay and position:
             self.replay.opened(current, position)
@@ -145,7 +149,7 @@ class Tracker:
                 self.gate.warn(NO_WAY_BACK)
         elif at := self.checkpoints.visit(site, self.memory.counters()):
             self._points.add(repr(at["point"]))
-            self._commit(at, {}, wait=True)
+            self.checkpoints.when_sure(site, lambda: self._commit(at, {}, wait=True))
         else:
             self.gate.warn(NO_WAY_BACK)
 
@@ -156,7 +160,7 @@ class Tracker:
         """The task's code has returned. This is what the next epoch needs."""
         self.gate.raise_held()
         if self.replay:
-            raise StartOver(ANOTHER_PATH)
+            self.replay.overshot()
         for current in self.nesting.open:  # passes that the task read with `next`
             if current.limit is not None:
                 self._onward[current.key] = current.position(aside=True)
@@ -165,10 +169,16 @@ class Tracker:
         return carry if any(carry.values()) else None
 
     def close(self) -> None:
+        self.checkpoints.close()
         if self.replay:
             self.replay.close()
         for unfinished in list(self.nesting.open):  # a traceback may hold on to an iterator
             unfinished.close()
+
+    def _can_resume(self, current: Pass) -> bool:
+        if work := unsaved_work(current.site, self.memory.by_name()):
+            self.gate.warn(f"a retry reads the feed in {current.site[-1].code.co_name} from its start, because {work}")
+        return not work
 
     def _take_up(self) -> None:
         """The retry stands where the commit was made."""
@@ -183,6 +193,7 @@ class Tracker:
     def _passed(self, place: Place, site: sites.Site = ()) -> None:
         """A checkpoint outside all feeds is known by the last declaration or feed before it."""
         if not place.within:
+            self.checkpoints.close()
             self.checkpoints = Checkpoints(place.key, site)
             if self.replay:
                 self.replay.passed(place.key)
