@@ -26,7 +26,7 @@ class Preloader:
 
     @hookimpl
     def on_starting(self, component: object) -> None:
-        if hasattr(component, "heartrate"):  # a service, and not a task
+        if hasattr(type(component), "job_type"):  # a service, which is only half built yet, and not a task
             for module in ("airflow.dag", "airflow.task_group", "data.reading"):
                 import_module(f"airflow_pipeplugin.{module}")
 
