@@ -1,5 +1,6 @@
 """Runs an example twice on a real Airflow, kills two tasks of one run, and compares the results."""
 
+import os
 import shutil
 import signal
 import sys
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from rich.console import Console
 
 from airflow_pipeplugin import open_run
@@ -30,6 +30,10 @@ class DemoError(Exception):
     pass
 
 
+class TooLateError(DemoError):
+    """The task was done before the kill, as can happen where commits are slow."""
+
+
 def say(text: str) -> None:
     console.print(f"[dim]{time.monotonic() - began:4.0f} s[/]  {text}")
 
@@ -46,7 +50,8 @@ def kill_and_watch(run: DagRun, unit: Unit) -> None:
 
     def part_way() -> bool:
         if ended := [note for note in folder.attempts(unit) if note.outcome != "running"]:
-            raise DemoError(f"{unit} ended before it could be killed: {ended[0].error or ended[0].outcome}")
+            error = ended[0].error
+            raise DemoError(f"{unit} failed: {error}") if error else TooLateError(f"{unit} ended before the kill.")
         committed = (Journal.read(folder.unit(unit)) or {}).get("done")
         return bool(committed) and (committed["fraction"] or 0) >= KILL_AFTER
 
@@ -54,15 +59,28 @@ def kill_and_watch(run: DagRun, unit: Unit) -> None:
         later = [note for note in folder.attempts(unit) if note.attempt > 1]
         return next((note for note in later if note.resumed or note.outcome != "running"), None)
 
-    process = psutil.Process(airflow.wait_for(process_id, f"the start of {unit}", every=0.1))
+    pid = airflow.wait_for(process_id, f"the start of {unit}", every=0.1)
     airflow.wait_for(part_way, f"progress of {unit}", every=0.03)
-    process.kill()
+    os.kill(pid, signal.SIGKILL)
     say(f"[red]SIGKILL[/]  {unit}")
 
     note = airflow.wait_for(retry, f"the retry of {unit}")
     if not note.resumed:
         raise DemoError(f"The retry of {unit} did not resume: {note.error or note.started_over}")
     say(f"[green]resumed[/]  {unit} at {note.resumed['fraction']:.0%}, in attempt {note.attempt}")
+
+
+def run_with_kills(airflow: Airflow, tries: int = 3) -> DagRun:
+    run = airflow.trigger(JOB)
+    try:
+        for unit in VICTIMS:
+            kill_and_watch(run, unit)
+    except TooLateError as error:
+        if tries == 1:
+            raise
+        say(f"{error} Starting another run.")
+        return run_with_kills(airflow, tries - 1)
+    return run
 
 
 def results(run: DagRun) -> dict[str, Any]:
@@ -83,11 +101,9 @@ def demonstrate(home: Path) -> None:
     shutil.copy(EXAMPLE, home / "dags")
     say("starting Airflow: API server, scheduler and DAG processor, on SQLite and loopback")
     with Airflow(home, home / "dags") as airflow:
-        killed, undisturbed = airflow.trigger(JOB, "killed"), airflow.trigger(JOB, "undisturbed")
+        undisturbed = airflow.trigger(JOB, "undisturbed")
         say(f"running dags/{EXAMPLE.name} twice: once with kills and once undisturbed")
-        for unit in VICTIMS:
-            kill_and_watch(killed, unit)
-        got, expected = results(killed), results(undisturbed)
+        got, expected = results(run_with_kills(airflow)), results(undisturbed)
         say("both runs succeeded; stopping Airflow")
 
     console.print("\n[bold]The report of the run with kills[/]")
