@@ -35,6 +35,7 @@ class Setting:
     allow_pickle: bool = False
     parts: "Storage | None" = None  # the task's folder for staged files, kept across attempts
     generation: int = 0  # starts the name of every file that this attempt stages
+    on_staged: Callable[[str], None] = lambda _: None  # is told of each file in `parts` that the next commit needs
     check_fence: Callable[[], None] = lambda: None  # raises once a newer attempt has taken over
     on_rejected: "Callable[[Sequence[Rejected]], None]" = lambda _: None  # is told of bad records as they are met
     memory: "Storage | None" = None  # what this task took in other runs

@@ -41,6 +41,7 @@ class Journal:
         self._heads = Heads(self.storage / "head")
         self._entries = Entries(self.storage / "journal", allow_pickle=allow_pickle)
         self._chain = Chain(allow_pickle=allow_pickle)
+        self._files: dict[Storage, list[str]] = {}  # to be made durable before the next entry
         self._writer: Thread | None = None
         self._failure: BaseException | None = None
         self._begun = self._written = 0  # the last entry that was begun, and the last that is known to count
@@ -108,6 +109,17 @@ class Journal:
         writer.start()
         self._writer = writer
 
+    def depend_on(self, folder: Storage, name: str) -> None:
+        """Make a file durable before the next commit. One that is deleted before then need never reach the disk."""
+        self._files.setdefault(folder, []).append(name)
+
+    def settle_files(self) -> None:
+        """Make those files durable now. The work may add more meanwhile."""
+        for folder, names in list(self._files.items()):
+            if count := len(names):
+                folder.make_durable(*names[:count])
+                del names[:count]
+
     def due(self, every: float) -> bool:
         """Whether it is time to commit. Slow commits come more rarely than `every` seconds, unless that is 0."""
         if every <= 0 or self._failure:
@@ -169,6 +181,7 @@ class Journal:
         if entry is None:
             self.check()
             return
+        self.settle_files()
         try:
             self._entries.create(entry, pieces)
         except FileNotFoundError:

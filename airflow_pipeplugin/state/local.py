@@ -55,6 +55,11 @@ class LocalStorage(Storage):
         if durable:
             _sync(os.path.dirname(path))
 
+    def make_durable(self, *names: str) -> None:
+        for name in (*names, ""):
+            with suppress(FileNotFoundError):
+                _sync(self._path(name))
+
     def copy_to(self, name: str, other: Storage, other_name: str) -> None:
         if not isinstance(other, LocalStorage):
             return super().copy_to(name, other, other_name)

@@ -98,6 +98,9 @@ class Storage(ABC):
         """Make a request for each name, several at once where each waits for a network. Results keep their order."""
         return map(request, names)
 
+    def make_durable(self, *names: str) -> None:  # noqa: B027 - an object store's files always are
+        """Do for those of the files that exist what `write(durable=False)` left out."""
+
     def unfinished(self) -> dict[str, str]:
         """The hidden files in this folder that are being written, or whose writer was killed, with their aims."""
         return {}

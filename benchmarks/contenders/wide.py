@@ -140,8 +140,10 @@ def ours_loader(megabytes: float, out: str, iterable: bool = False, as_pipe: boo
 
     @job.download.task(version="1")
     def batches(ctx: Any) -> int:
-        ctx.resume()
-        return sum(1 for _ in ctx.feed(from_dataset(dataset).batch(64) if as_pipe else Loader(dataset, 64), workers=2))
+        state = ctx.resume(count=0)
+        for _ in ctx.feed(from_dataset(dataset).batch(64) if as_pipe else Loader(dataset, 64), workers=2):
+            state.count += 1
+        return int(state.count)
 
     job.run(workspace=out)
 

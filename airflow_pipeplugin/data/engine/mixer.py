@@ -91,7 +91,7 @@ class Mixer(Inlet):
             position += 1
 
     def _fill(self, block: Block, places: list[Place], taps: list[_Tap], position: int) -> None:
-        count = round_up(min(FIRST_RECORDS + position // 4, MOST_RECORDS), self._grain)
+        count = round_up(min(FIRST_RECORDS + position, MOST_RECORDS), self._grain)
         generator = random.Random(derive(self._seed, "mix", position))
         while len(places) < count and not self._has_ended(tap.dry for tap in taps):
             weights = [0 if tap.dry else weight for tap, weight in zip(taps, self._weights, strict=True)]

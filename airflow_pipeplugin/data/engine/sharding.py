@@ -41,14 +41,14 @@ class Sharding:
 
     def hash(self, turn: int, shard: int, state: State | None) -> PhaseStream:
         """Run the stages up to a dedup, and stage the records beside their hashes, so that no function runs twice."""
-        return _Shard(self._flow(turn, shard, spilling(self._setting), state), state)
+        return _Shard(self._flow(turn, shard, spilling(self._setting), state), self._setting, state)
 
     def decide(self, turn: int, state: State | None) -> PhaseStream:
         seen = self._seen(turn, state["seen"] if state else None)
         return Deciding(seen, self._earlier[numbered("hash", turn)], self._setting, state)
 
     def write(self, shard: int, state: State | None) -> PhaseStream:
-        return _Shard(self._flow(len(self._dedups), shard, self._writing, state), state)
+        return _Shard(self._flow(len(self._dedups), shard, self._writing, state), self._setting, state)
 
     def publish(self) -> PhaseStream:
         return _AtOnce(self._publish)

@@ -104,8 +104,8 @@ class Feeding:
 class Collecting:
     """Runs a flow whose workers stage their records. Its items are ticks, one for each chunk."""
 
-    def __init__(self, flow: Flow, state: State | None) -> None:
-        self.flow = flow
+    def __init__(self, flow: Flow, setting: Setting, state: State | None) -> None:
+        self.flow, self._on_staged = flow, setting.on_staged
         self.parts: list[Part] = list(state["parts"]) if state else []
         self.rejected: list[tuple[Any, ...]] = list(state["rejected"]) if state else []
         self._records: int = state["records"] if state else 0
@@ -124,6 +124,9 @@ class Collecting:
         self.rejected.extend(astuple(rejected)[:4] for rejected in output.result.rejected)
         if output.result.value is not None:
             self.parts.append((output.result.files or output.item.position, output.result.value))
+            if self.flow.finish.is_sink:
+                name, *_ = output.result.value
+                self._on_staged(name)
 
     def has_next(self) -> bool:
         return not self.flow.done
@@ -141,7 +144,7 @@ class Collecting:
 class Writing(Collecting):
     def __init__(self, pipe: Pipe, setting: Setting, state: State | None) -> None:
         self._assembly = Assembly(pipe, setting, state)
-        super().__init__(self._assembly.flow(writing(pipe, setting), state["flow"] if state else None), state)
+        super().__init__(self._assembly.flow(writing(pipe, setting), state["flow"] if state else None), setting, state)
 
     def state(self) -> State:
         return {**self._assembly.state(), **super().state()}

@@ -18,7 +18,7 @@ from airflow_pipeplugin.data.sinks.staging import Staged
 from airflow_pipeplugin.data.sinks.widening import ColumnError, first_row, is_list, widen_schema
 from airflow_pipeplugin.state.storage import Storage
 
-_TINY_BYTES = 128 << 10  # in memory; below this, a block makes too small a row group
+_TINY_BYTES = 64 << 10  # in memory; below this, a block makes too small a row group
 _ROW_GROUP_BYTES = 4 << 20  # for row groups that are encoded again
 _LONG_VALUE_BYTES = 128
 _RECORDS_AT_ONCE = 1024

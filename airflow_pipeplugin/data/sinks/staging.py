@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
 
 class Pocket:
-    """Room for one worker's smallest parts. A durable file for each would cost a small job most of its time."""
+    """Room for one worker's smallest parts. On an object store, a file each would take most of a small job's time."""
 
     LARGEST_PART = 8 << 10
 
@@ -48,7 +48,7 @@ def stage(encoded: Encoded, block: Block, folder: Storage, generation: int, pock
     origins = array("q", block.origins).tobytes()
     held = data + origins if pocket and pocket.takes(len(data) + len(origins)) else b""
     if not held:
-        folder.write(name, [data, origins])
+        folder.write(name, [data, origins], durable=False)  # until a commit names it
     return name, len(block), len(data), xxh3_64_intdigest(data), layout, tiny, held
 
 

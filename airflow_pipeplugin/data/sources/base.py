@@ -15,9 +15,9 @@ SMALL_INPUT_CHUNKS = 256
 def chunk_size(total: int, largest: int = LARGE_CHUNK_BYTES) -> int:
     """A small input is cut finely, so that a slow function uses every worker and a kill loses little.
 
-    From eight times the largest size on, chunks grow faster than the input, since each has a fixed cost.
+    Once it exceeds the largest size, it is cut more coarsely, since each chunk has a fixed cost.
     """
-    return min(max(1, -(-total // SMALL_INPUT_CHUNKS), (total - 8 * largest) // 64), largest)
+    return min(max(1, -(-total // SMALL_INPUT_CHUNKS), (total - largest) // 64), largest)
 
 
 class Chunks(ABC):
