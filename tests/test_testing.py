@@ -17,7 +17,10 @@ def test_sound_jobs_pipes_and_loaders_pass(tmp_path):
 
 def test_state_that_is_not_declared_is_found():
     def add_up(context):  # where the analyzer does not look
-        return sum(record["n"] for record in context.feed(numbers(6), workers=0))
+        sums = {"n": 0}
+        for record in context.feed(numbers(6), workers=0):
+            sums["n"] += record["n"]
+        return sums["n"]
 
     def task(ctx):
         ctx.resume()

@@ -602,6 +602,22 @@ def test_a_feed_that_is_read_with_next_resumes(tmp_path, fuse):
     assert fuse.seen == [0, 1, 2, 3]
 
 
+def test_draws_that_only_the_retry_makes_are_undone(tmp_path, fuse):
+    def task(ctx):
+        state = ctx.resume(total=0)
+        if ctx.attempt > 1:
+            random.seed()
+        for record in feed(ctx, 3):
+            fuse(record["n"])
+            state.total += random.random()
+        return state.total
+
+    expected = one_task(task).run(tmp_path)["result"]
+    fuse.arm(2)
+    assert run_until_done(one_task(task), tmp_path)["result"] == expected
+    assert fuse.seen == [0, 1, 2]
+
+
 def test_a_text_file_that_stays_open_is_committed(tmp_path, fuse):
     def task(ctx):
         folder = ctx.folder()

@@ -59,7 +59,7 @@ class Pass:
         self.resumes = False  # else a retry reads it again from its start
         self.has_nested = False  # whether the loop's body has begun a feed or declared state
         self.bookmark: Position | None = None
-        self.outset: dict[str, Any] = {}  # the task's "counters" and "draws" when the pass began
+        self.outset: dict[str, Any] = {}  # as the pass began: the task's "counters", and its latest "draws"
         self.stream: Stream | None = None
         self.end: Position | None = None
         self.exhausted: bool | None = None  # None until someone needs to know

@@ -27,7 +27,7 @@ def unsaved_work(site: sites.Site, declared: Mapping[str, object]) -> str | None
     loop = next(reversed(loops.around(code, offset)), None)
     if not loop or not (_is_for_statement(code, offset) or _is_next_in_saved_loop(code, offset, loop, declared)):
         return "it is read by a call or a comprehension, and not by a `for` statement"
-    for name in _built_up(code, loop):
+    for name in _built_up(code, loop) if reader is not stack[0] else ():  # the analyzer judges the task's own locals
         value = reader.f_locals.get(name)
         is_new_list = type(value) is list and not value and all(value is not each for each in declared.values())
         if is_new_list or type(value) in (int, float):
@@ -58,9 +58,14 @@ def _op_at(code: CodeType, offset: int) -> dis.Instruction:
 
 @cache
 def _names_on_line(code: CodeType, offset: int) -> set[str]:
+    """Up to this instruction."""
     line = _op_at(code, offset).positions
     named = (op for op in loops.instructions(code) if op.opcode in dis.hasname or op.opname == "LOAD_DEREF")
-    return {op.argval for op in named if line and op.positions and op.positions.lineno == line.lineno}
+    return {
+        op.argval
+        for op in named
+        if op.offset <= offset and line and op.positions and op.positions.lineno == line.lineno
+    }
 
 
 @cache
@@ -77,4 +82,4 @@ def _built_up(code: CodeType, loop: range) -> list[str]:
         if following.argval in ("append", "extend"):
             appended.update(loops.variables(op, "LOAD")[-1:])
     read_later = {name for op in ops if op.offset >= loop.stop for name in loops.variables(op, "LOAD")}
-    return sorted(read_first & (stored | appended) & read_later)
+    return sorted(read_first & (stored | appended) & read_later - set(code.co_freevars))

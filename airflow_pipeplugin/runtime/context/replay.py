@@ -113,7 +113,6 @@ class Replay:
     def _check_outset(self, current: Pass, earlier: Position) -> None:
         """The code that led here must have counted and drawn as it did the first time, or have drawn nothing."""
         now, then = current.outset, earlier["outset"]
-        if any(now["counters"].get(name) != then["counters"].get(name) for name in self._exact) or any(
-            state not in (then["draws"].get(name), self._draws.get(name)) for name, state in now["draws"].items()
-        ):
+        miscounted = any(now["counters"].get(name) != then["counters"].get(name) for name in self._exact)
+        if miscounted or any(then["draws"].get(name, state) != state for name, state in now["draws"].items()):
             raise StartOver(ANOTHER_PATH)

@@ -23,7 +23,8 @@ def frames(frame: FrameType | None = None) -> list[FrameType]:
     found: list[FrameType] = []
     frame = frame or sys._getframe()
     while frame:
-        if not frame.f_globals.get("__name__", "").startswith(_OURS):
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith(_OURS) or module == f"{_OURS}testing":  # which has a task of its own
             found.insert(0, frame)
         elif found:
             break

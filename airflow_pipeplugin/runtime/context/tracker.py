@@ -40,6 +40,7 @@ class Tracker:
         self._unopened: dict[str, Position] = {}  # feeds zipped with the interrupted one, until the retry opens them
         self._onward: dict[str, Position] = dict(carried.get("feeds", {}))  # where the next epoch carries on
         self._has_state = self._has_committed = False
+        self._draws = draws()  # at the last feed or declaration
         self._points: set[str] = set()  # of the checkpoints outside feeds that have committed
 
     def place(self, kind: str, site: str = "") -> Place:
@@ -81,7 +82,8 @@ class Tracker:
         current.resumes = self._has_state and self._can_resume(current)
         if self.replay and current.resumes and not current.place.within:
             self.replay.reached_feed(current.key)
-        current.outset = {"counters": self.memory.counters(), "draws": draws()}
+        drawn = {name: state for name, state in draws().items() if state != self._draws.get(name)}
+        current.outset = {"counters": self.memory.counters(), "draws": drawn}
         if self.replay and self.replay.skip_if_finished(current):
             self._passed(current.place, current.site)
             return False
@@ -194,7 +196,7 @@ class Tracker:
         """A checkpoint outside all feeds is known by the last declaration or feed before it."""
         if not place.within:
             self.checkpoints.close()
-            self.checkpoints = Checkpoints(place.key, site)
+            self.checkpoints, self._draws = Checkpoints(place.key, site), draws()
             if self.replay:
                 self.replay.passed(place.key)
 
