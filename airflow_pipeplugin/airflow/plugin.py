@@ -1,4 +1,4 @@
-"""The plugin, which gives each DAG run a tab and spares DAG files our imports."""
+"""The plugin, which gives each DAG run a tab and spares DAG files and tasks our imports."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,6 +10,12 @@ from airflow_pipeplugin.airflow.page.link import ROUTE
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
+
+# All that parses a DAG file or runs a task, short of numpy and pyarrow, whose threads do not belong in a scheduler.
+PRELOADED = (
+    *("airflow.dag", "airflow.task_group", "data.reading"),
+    *("airflow.attempt", "data.engine.streams", "data.sinks.publish", "state.local", "workers.process"),
+)
 
 
 class _LazyApp:
@@ -27,7 +33,7 @@ class Preloader:
     @hookimpl
     def on_starting(self, component: object) -> None:
         if hasattr(type(component), "job_type"):  # a service, which is only half built yet, and not a task
-            for module in ("airflow.dag", "airflow.task_group", "data.reading"):
+            for module in PRELOADED:
                 import_module(f"airflow_pipeplugin.{module}")
 
 

@@ -21,6 +21,7 @@ def main(connection: socket.socket, role: Role | Shipped, parent: int, threads: 
     setup.die_with(parent)
     gc.freeze()  # inherited garbage is the parent's to finalize, and scanning it would copy its pages
     setup.leave_signals_to_parent()
+    setup.keep_freed_memory()
     channel = Channel(connection, pickler_for(spawned=isinstance(role, Shipped)))
     sharing.lend = channel.lend
     setup.forward_logs(channel, levels)

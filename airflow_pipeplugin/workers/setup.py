@@ -40,6 +40,11 @@ def leave_signals_to_parent() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, PARENTS_SIGNALS)
 
 
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each chunk."""
+    bytes(16 << 20)
+
+
 def share_of_cores(workers: int) -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return max(1, cores // workers)
