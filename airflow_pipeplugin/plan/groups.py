@@ -21,11 +21,10 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LEGAL_NAME = re.compile(r"[\w-]{1,200}")
-_OUR_OPTIONS = ["after", "always", "inputs", "node", "outputs", "retries", "shards", "version", "workers"]
+_OUR_OPTIONS = ["after", "always", "inputs", "name", "node", "outputs", "retries", "shards", "version", "workers"]
 _RESERVED_OPTIONS = {
     "task_id": "the job sets `task_id` itself; use `name=`",
     "trigger_rule": "the job sets `trigger_rule` itself; use `always=True`",
-    "num_workers": "a task has no option `num_workers`; did you mean `workers`?",
     "inputs": "`inputs` is for a function; give it to an Op, or use `Blob(name)` in a pipe",
 }
 
@@ -173,5 +172,12 @@ def _problems(task: pb.Task, operator_options: Iterable[str]) -> Iterator[str]:
     for option in operator_options:
         if option in _RESERVED_OPTIONS:
             yield _RESERVED_OPTIONS[option]
-        elif option != "retries" and (meant := difflib.get_close_matches(option, _OUR_OPTIONS, n=1, cutoff=0.8)):
-            yield f"a task has no option `{option}`; did you mean `{meant[0]}`?"
+        elif option != "retries" and (meant := _near_miss(option)):
+            yield f"a task has no option `{option}`; did you mean `{meant}`?"
+
+
+def _near_miss(option: str) -> str | None:
+    """Our option that this one misspells, or names as other libraries do. None of Airflow's own comes this close."""
+    word = re.sub(r"^(num|n|max)_", "", option.lower()).replace("retry", "retries")
+    swapped = [ours for ours in _OUR_OPTIONS if sorted(ours) == sorted(word)]
+    return next(iter(swapped or difflib.get_close_matches(word, _OUR_OPTIONS, n=1, cutoff=0.8)), None)

@@ -280,6 +280,25 @@ def test_a_bad_declaration_says_what_does_not_fit(name, body, options, says):
     assert says in finding.message
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("worker", "workers"),
+        ("max_workers", "workers"),
+        ("num_shards", "shards"),
+        ("retry", "retries"),
+        ("max_retries", "retries"),
+        ("nmae", "name"),
+        ("Node", "node"),
+    ],
+)
+def test_a_misspelt_option_stops_a_local_run(typed, meant, tmp_path):
+    job = Job("j")
+    job.download.add("t", PIPE, **{typed: 2})
+    with pytest.raises(InvalidJobError, match=rf"no option `{typed}`; did you mean `{meant}`\? \[bad-task\]"):
+        job.run(workspace=tmp_path)
+
+
 def test_no_option_of_airflows_is_taken_for_a_misspelling():
     from airflow.sdk import BaseOperator
 
