@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from airflow_pipeplugin.arguments import Names, as_name, as_names, as_seconds, whole_number
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.analyzer import analyze_job, analyze_steps
-from airflow_pipeplugin.plan.arguments import Names, as_name, as_names, as_seconds, whole_number
 from airflow_pipeplugin.plan.calls import CONTEXT, name_of
 from airflow_pipeplugin.plan.constants import constant
 from airflow_pipeplugin.plan.findings import Finding, InvalidJobError, here

@@ -13,7 +13,7 @@ from typing import Any
 
 from airflow_pipeplugin import from_items, read_jsonl
 from airflow_pipeplugin.data.pipe import Pipe
-from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES
+from airflow_pipeplugin.data.stream import LARGE_CHUNK_BYTES
 from airflow_pipeplugin.state.storage import Storage
 from benchmarks.inputs import MB, documents, write_jsonl
 from benchmarks.phases import PhasedRun

@@ -14,6 +14,7 @@ from airflow_pipeplugin.cli.loading import import_file, isolated_imports
 from airflow_pipeplugin.cli.main import UsageError
 from airflow_pipeplugin.job import analyze
 from airflow_pipeplugin.plan.findings import Finding
+from airflow_pipeplugin.runtime.wording import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,8 @@ def main(args: argparse.Namespace) -> int:
         for finding in findings:
             print(_as_annotation(finding) if args.format == "github" else _as_text(finding))
         errors = sum(finding.severity == "error" for finding in findings)
-        print(f"{_count(jobs, 'job')} checked: {_count(errors, 'error')}, {_count(len(findings) - errors, 'warning')}")
+        warnings = len(findings) - errors
+        print(f"{counted(jobs, 'job')} checked: {counted(errors, 'error')}, {counted(warnings, 'warning')}")
     return int(any(args.strict or finding.severity == "error" for finding in findings))
 
 
@@ -95,7 +97,3 @@ def _as_annotation(finding: Finding) -> str:
 
 def _escape(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

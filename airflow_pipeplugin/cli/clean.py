@@ -40,9 +40,10 @@ def main(args: argparse.Namespace) -> int:
                 _delete(folder)
             deleted += 1
             print(f"{verb} {runs.label(record)} {runs.printable(record.run_id)}, idle for {wording.duration(idle)}")
-    print(f"{verb} {_runs(deleted)}.")
+    print(f"{verb} {wording.counted(deleted, 'run')}.")
     if spared:
-        print(f"Kept {_runs(spared)} that did not finish and may be waiting for a retry. Add --unfinished to delete.")
+        kept = wording.counted(spared, "run")
+        print(f"Kept {kept} that did not finish and may be waiting for a retry. Add --unfinished to delete.")
     return 0
 
 
@@ -76,7 +77,3 @@ def _seconds(text: str) -> float:
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number with a unit, such as 90s, 45m, 12h, 30d or 8w")
     return float(match[1]) * _UNITS[match[2]]
-
-
-def _runs(count: int) -> str:
-    return f"{count} run" + ("" if count == 1 else "s")

@@ -18,6 +18,7 @@ from airflow_pipeplugin.runtime.local import Watcher, new_run_id, run_job
 from airflow_pipeplugin.runtime.run import Run
 from airflow_pipeplugin.runtime.task import RunArgumentError
 from airflow_pipeplugin.runtime.termination import TerminatedError
+from airflow_pipeplugin.runtime.wording import counted
 from airflow_pipeplugin.runtime.workspace import WorkspaceError
 
 
@@ -76,7 +77,7 @@ def _print_traceback(error: BaseException) -> None:
 
 def _print_summary(run: Run, job_name: str) -> None:
     epochs = run.epochs
-    after = f" after {epochs} epoch{'s' * (epochs > 1)}" if epochs else ""
+    after = f" after {counted(epochs, 'epoch')}" if epochs else ""
     print(f"Run {run.run_id} finished{after}, in {run.folder.storage.url}")
     previews = run.previews()
     for name, preview in previews.items():

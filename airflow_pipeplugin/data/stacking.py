@@ -10,10 +10,6 @@ from airflow_pipeplugin.workers.packing import LARGE, NUMERIC_KINDS
 from airflow_pipeplugin.workers.sharing import shared_array
 
 
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def stack_any(values: Sequence[Any]) -> Any:
     """An array of their common type, or None if they are ragged or not numeric."""
     try:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from airflow_pipeplugin.data.block import Rejected
     from airflow_pipeplugin.state.storage import Storage
 
+LARGE_CHUNK_BYTES = 2 << 20
+
 
 class InputChangedError(Exception):
     """The input differs from the one that the saved progress was made on, so the task must start over."""
@@ -41,8 +43,8 @@ class Setting:
     memory: "Storage | None" = None  # what this task took in other runs
     run_key: str = ""  # names this task of this run, in the memory and in a sink's folder
     sink_url: str | None = None  # the folder that the pipe writes, which a search for its input passes over
-    largest_chunk: int = 2 << 20  # in bytes; a pipe lowers it for its source when it shuffles
-    smallest_chunk: int = 1  # a feed raises it when it calls no function that might be slow
+    largest_chunk: int = LARGE_CHUNK_BYTES  # in bytes; a pipe lowers it for its source when it shuffles
+    smallest_chunk: int = 1  # a pipe raises it if it calls no function, or to fill the calls of `map_batches`
 
     def resolve(self, value: Any) -> Any:
         """What a `Blob` or `Conn` stands for; any other value as it is."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
+from airflow_pipeplugin.arguments import Names, as_name, as_names
 from airflow_pipeplugin.data.references import Blob
-from airflow_pipeplugin.plan.arguments import Names, as_name, as_names
 from airflow_pipeplugin.plan.model import History
 
 Inputs = Names | Mapping[str, str]

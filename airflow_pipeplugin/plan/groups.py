@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 from weakref import WeakValueDictionary
 
+from airflow_pipeplugin.arguments import Names, as_list, as_name, whole_number
 from airflow_pipeplugin.plan import plan_pb2 as pb
-from airflow_pipeplugin.plan.arguments import Names, as_list, as_name, whole_number
 from airflow_pipeplugin.plan.calls import Call, Inputs, default_outputs, name_of
 from airflow_pipeplugin.plan.findings import here
 from airflow_pipeplugin.plan.model import CompiledJob

@@ -66,7 +66,7 @@ class CompiledJob:
         pipe = self.pipe(task)
         if pipe is None or task.shards <= 1:
             return [(None, False)]
-        from airflow_pipeplugin.data.engine.shards import phases
+        from airflow_pipeplugin.data.engine.phases import phases
 
         return list(phases(pipe))
 

@@ -7,16 +7,20 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
+from airflow_pipeplugin.state.storage import WILDCARD
 
 _Parts = tuple[str, ...]
 
 _TEMPLATE = re.compile(r"\{\{.*?\}\}")
-_WILDCARD = re.compile(r"[*?\[]")
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
 
 
 def template_problem(path: str) -> str | None:
     """What is wrong with the syntax of the path's template, if anything is."""
-    if "{{" in path or "{%" in path:
+    if is_template(path):
         from jinja2 import Environment, TemplateSyntaxError
 
         try:
@@ -52,7 +56,7 @@ class SinkPaths:
     def writers(self, path: str) -> list[pb.Task]:
         """The tasks whose folder holds the path, lies inside it, or matches its glob."""
         pattern = _parts(path)
-        fixed = tuple(takewhile(lambda part: not _WILDCARD.search(_TEMPLATE.sub("", part)), pattern))
+        fixed = tuple(takewhile(lambda part: not WILDCARD.search(_TEMPLATE.sub("", part)), pattern))
         above = [task for length in range(len(fixed) + 1) for task in self._at.get(fixed[:length], ())]
         return above + [task for parts, task in self._below.get(fixed, ()) if _overlaps(parts, pattern)]
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from airflow_pipeplugin.arguments import Names, as_name, as_names, as_seconds, whole_number
 from airflow_pipeplugin.data.references import Blob
 from airflow_pipeplugin.plan import plan_pb2 as pb
-from airflow_pipeplugin.plan.arguments import Names, as_name, as_names, as_seconds, whole_number
 from airflow_pipeplugin.plan.calls import CONTEXT, Call, Inputs, bind, name_of, preset
 from airflow_pipeplugin.plan.constants import constant
 from airflow_pipeplugin.plan.feeds import fed_inputs

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from airflow_pipeplugin.arguments import Names, as_names
 from airflow_pipeplugin.plan import plan_pb2 as pb
-from airflow_pipeplugin.plan.arguments import Names, as_names
 from airflow_pipeplugin.plan.checks.flow import Flow
 from airflow_pipeplugin.plan.constants import constant
 from airflow_pipeplugin.plan.secrets import redact

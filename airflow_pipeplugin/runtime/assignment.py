@@ -6,12 +6,12 @@ from typing import Any
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import CompiledJob
+from airflow_pipeplugin.plan.paths import is_template
 from airflow_pipeplugin.runtime.blobs import Blobs, Param, Stored, StoredHistory, Version
 from airflow_pipeplugin.runtime.fingerprint.reach import digest
 from airflow_pipeplugin.runtime.fingerprint.task import PARAMS_IN_PATHS, Fingerprint, inputs_only_for_workers
 from airflow_pipeplugin.runtime.folders import Folders
 from airflow_pipeplugin.runtime.host import Host
-from airflow_pipeplugin.runtime.templates import is_template
 from airflow_pipeplugin.runtime.workspace import RunFolder, Unit, WorkspaceError
 
 
@@ -22,9 +22,8 @@ class Assignment:
         self.record = folder.started()
         self.phases = compiled.phases(task)
         self.phase = unit.phase or self.phases[-1][0]
-        lenient = task.always or "trigger_rule" in compiled.options.get(task.id, {})
         self.blobs = Blobs(
-            folder, compiled.plan, self.record, Folders(), allow_pickle=compiled.allow_pickle, lenient=lenient
+            folder, compiled.plan, self.record, Folders(), allow_pickle=compiled.allow_pickle, lenient=task.always
         )
         self.home = self.blobs.home(unit)
         self.takes_context = any(call.takes_context for call in compiled.calls(task))

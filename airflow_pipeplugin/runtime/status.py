@@ -14,11 +14,11 @@ from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import own_workspace
 from airflow_pipeplugin.plan.printer import print_plan
 from airflow_pipeplugin.runtime.attempts import AttemptStatus, Pace, attempt_statuses, pace_of
+from airflow_pipeplugin.runtime.reporting import LONGEST_TEXT
 from airflow_pipeplugin.runtime.workspace import Attempt, Result, RunFolder, RunRecord, Unit, unit_of
 from airflow_pipeplugin.state import codec
 
 REJECTED_SHOWN = 100  # of each task
-_LONGEST_TEXT = 500
 
 
 @dataclass(kw_only=True)
@@ -104,8 +104,7 @@ def _tasks(folder: RunFolder, plan: pb.Plan, notes: list[Attempt], private: bool
 
 
 def _results(folder: RunFolder, units: set[Unit]) -> dict[Unit, Result | None]:
-    named = {str(unit): unit for unit in units}
-    return dict(folder.storage.each(lambda name: (named[name], folder.result(named[name])), named))
+    return dict(folder.storage.each(lambda unit: (unit, folder.result(unit)), units))
 
 
 def _task(task: pb.Task, epoch: int, attempts: list[AttemptStatus], result: Result | None) -> TaskStatus:
@@ -156,8 +155,8 @@ def _rejected(home: RunFolder, unit: Unit, result: Result) -> list[dict[str, Any
 
 def _cut(text: str) -> str:
     """Short enough to show, and valid UTF-8."""
-    ending = f"… ({len(text) - _LONGEST_TEXT:,} more)" if len(text) > _LONGEST_TEXT else ""
-    return text[:_LONGEST_TEXT].encode(errors="backslashreplace").decode() + ending
+    ending = f"… ({len(text) - LONGEST_TEXT:,} more)" if len(text) > LONGEST_TEXT else ""
+    return text[:LONGEST_TEXT].encode(errors="backslashreplace").decode() + ending
 
 
 def _state(record: RunRecord, tasks: list[TaskStatus], over: bool) -> str:

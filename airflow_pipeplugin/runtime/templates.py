@@ -14,10 +14,6 @@ MACROS = SimpleNamespace(
 )
 
 
-def is_template(text: str) -> bool:
-    return "{{" in text or "{%" in text
-
-
 def date_values(date: datetime) -> dict[str, Any]:
     """What a template knows of the run's date, under Airflow's names."""
     import pendulum

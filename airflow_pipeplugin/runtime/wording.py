@@ -1,6 +1,11 @@
 """Figures and attempts in words, the same in the terminal and on the page."""
 
-from airflow_pipeplugin.runtime.attempts import AttemptStatus
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from airflow_pipeplugin.runtime.attempts import AttemptStatus
 
 
 def duration(seconds: float) -> str:
@@ -21,8 +26,8 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def records(count: int) -> str:
-    return f"{count:,} record" + ("" if count == 1 else "s")
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def rate(value: float) -> str:
@@ -40,4 +45,4 @@ def attempt_start(attempt: AttemptStatus) -> str:
     if attempt.resumed_at is None:
         return "from the start"
     share = f" ({attempt.resumed_fraction:.0%})" if attempt.resumed_fraction else ""
-    return f"resumed at {records(attempt.resumed_at)}{share}, which saved {duration(attempt.saved_seconds)}"
+    return f"resumed at {counted(attempt.resumed_at, 'record')}{share}, which saved {duration(attempt.saved_seconds)}"

@@ -95,7 +95,7 @@ def _do_pipe(assignment: Assignment, pipe: "Pipe", setting: Setting, saver: Save
     task, unit = assignment.task, assignment.unit
     stream: Any
     if assignment.phase:
-        from airflow_pipeplugin.data.engine.shards import open_phase
+        from airflow_pipeplugin.data.engine.phases import open_phase
 
         earlier = assignment.earlier_phases()
         stream = open_phase(

@@ -20,7 +20,7 @@ from fsspec.dircache import DirCache
 from airflow_pipeplugin.state import connections
 from airflow_pipeplugin.state.errors import StorageError
 from airflow_pipeplugin.state.retries import http_status, with_retries
-from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, T, join, pieces
+from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Item, Storage, T, join, pieces
 
 READ_AHEAD = 1 << 20
 REQUESTS_AT_ONCE = 10
@@ -146,10 +146,10 @@ class RemoteStorage(Storage):
             if details["type"] == "file" and not child.endswith("/") and only(join(name, child))
         )
 
-    def each(self, request: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
+    def each(self, request: Callable[[Item], T], items: Iterable[Item]) -> Iterable[T]:
         self._client.get()  # after a fork it is rebuilt once, before the threads need it
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            return list(pool.map(request, names))
+            return list(pool.map(request, items))
 
     def probe(self) -> None:
         filesystem = self._client.get()

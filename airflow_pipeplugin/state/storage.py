@@ -15,6 +15,7 @@ from airflow_pipeplugin.state.errors import StorageError
 Bytes = bytes | bytearray | memoryview
 Data = Bytes | Iterable[Bytes]  # several pieces are written one after another, which spares joining them
 Filter = Callable[[str], bool]
+Item = TypeVar("Item")
 T = TypeVar("T")
 
 WILDCARD = re.compile(r"[*?[]")
@@ -94,9 +95,9 @@ class Storage(ABC):
     def delete_tree(self, name: str = "") -> None:
         """Delete a folder, if it exists, with all that is in it."""
 
-    def each(self, request: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
-        """Make a request for each name, several at once where each waits for a network. Results keep their order."""
-        return map(request, names)
+    def each(self, request: Callable[[Item], T], items: Iterable[Item]) -> Iterable[T]:
+        """Make a request for each item, several at once where each waits for a network. Results keep their order."""
+        return map(request, items)
 
     def make_durable(self, *names: str) -> None:  # noqa: B027 - an object store's files always are
         """Do for those of the files that exist what `write(durable=False)` left out."""

@@ -82,7 +82,7 @@ def test_building_loads_no_heavy_library_and_running_loads_no_pandas(tmp_path):
     script = """
 import sys
 from airflow_pipeplugin import from_items, read_parquet
-from airflow_pipeplugin.data.engine.shards import phases
+from airflow_pipeplugin.data.engine.phases import phases
 pipe = from_items([{"n": n, "v": [n, n], "t": "a"} for n in range(9)]).map_batches(lambda t: t, format="arrow")
 pipe = pipe.dedup("n").shuffle().write_parquet()
 phases(pipe)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count, cycle, islice, repeat
 
 from airflow_pipeplugin import read_jsonl
-from airflow_pipeplugin.data.engine.shards import open_phase, phases
+from airflow_pipeplugin.data.engine.phases import open_phase, phases
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.state.storage import Storage

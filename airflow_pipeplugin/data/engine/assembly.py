@@ -19,7 +19,7 @@ from airflow_pipeplugin.data.engine.places import Places
 from airflow_pipeplugin.data.engine.rolling import Rolling
 from airflow_pipeplugin.data.engine.work import SENDING, Finish, Step
 from airflow_pipeplugin.data.sources.base import Chunks, Source
-from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
 from airflow_pipeplugin.data.sources.items import Items
 from airflow_pipeplugin.data.sources.textual import TextualSource
 from airflow_pipeplugin.data.sources.torch_style import IndexedChunks, IterableChunks, TorchStyle

@@ -15,13 +15,13 @@ from airflow_pipeplugin.data.engine.layout import Segment
 from airflow_pipeplugin.data.engine.parcel import unwrap, wrap
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader
 from airflow_pipeplugin.data.sources.base import Chunks
-from airflow_pipeplugin.data.staging import Staged, load, stage
+from airflow_pipeplugin.data.spill import SpillFile, read_spill, write_spill
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.state.storage import Storage
 
 log = logging.getLogger(__name__)
 
-Spill = tuple[Staged, int]  # a chunk's file, and how many records it holds
+Spill = tuple[SpillFile, int]  # a chunk's file, and how many records it holds
 
 
 def spilling(setting: Setting) -> Finish:
@@ -29,7 +29,7 @@ def spilling(setting: Setting) -> Finish:
 
 
 def _spill(setting: Setting, block: Block) -> Spill | None:
-    return (stage(wrap(block), setting), len(block)) if len(block) or block.bad else None
+    return (write_spill(wrap(block), setting), len(block)) if len(block) or block.bad else None
 
 
 def _for_workers(setting: Setting) -> Setting:
@@ -47,7 +47,7 @@ class Spilled(Chunks):
         return self._files[piece][1]
 
     def read(self, chunk: int) -> Block:
-        return unwrap(load(self._files[chunk], self._setting))
+        return unwrap(read_spill(self._files[chunk], self._setting))
 
     def describe(self, chunk: int) -> str:
         return f"the staged file {self._files[chunk][0]}"

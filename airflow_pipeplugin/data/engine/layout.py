@@ -10,7 +10,7 @@ from typing import cast
 
 from airflow_pipeplugin.data.engine.windows import Windows
 from airflow_pipeplugin.data.engine.work import Step
-from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES, Chunks
+from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.torch_style import IndexedChunks
 from airflow_pipeplugin.data.stages.base import Stage
 from airflow_pipeplugin.data.stages.batch import Batch
@@ -20,6 +20,7 @@ from airflow_pipeplugin.data.stages.map_batches import MapBatches
 from airflow_pipeplugin.data.stages.shuffle import Shuffle
 from airflow_pipeplugin.data.stages.split import Split
 from airflow_pipeplugin.data.stages.take import Take
+from airflow_pipeplugin.data.stream import LARGE_CHUNK_BYTES
 from airflow_pipeplugin.workers.seeds import derive
 
 WINDOW_BYTES = 32 << 20

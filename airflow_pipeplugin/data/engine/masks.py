@@ -8,12 +8,12 @@ from itertools import accumulate, compress
 from typing import Any
 
 from airflow_pipeplugin.data.block import Block
+from airflow_pipeplugin.data.columns import pick
 from airflow_pipeplugin.data.engine.barrier import Spill, Spilled
 from airflow_pipeplugin.data.engine.flow import Inlet
 from airflow_pipeplugin.data.engine.work import Item, Position
-from airflow_pipeplugin.data.stages.columns import pick
+from airflow_pipeplugin.data.spill import SpillFile, read_spill, write_spill
 from airflow_pipeplugin.data.stages.seen import HashLog, Seen
-from airflow_pipeplugin.data.staging import Staged, load, stage
 from airflow_pipeplugin.data.stream import Progress, Setting
 
 State = dict[str, Any]
@@ -24,7 +24,7 @@ class Deciding:
 
     def __init__(self, seen: Seen, hashed: Sequence[State], setting: Setting, state: State | None) -> None:
         self._seen, self._hashed, self._setting = seen, hashed, setting
-        self._masks: list[Staged] = list(state["masks"]) if state else []
+        self._masks: list[SpillFile] = list(state["masks"]) if state else []
         self._read: int = state["read"] if state else 0
 
     def __next__(self) -> None:
@@ -36,7 +36,7 @@ class Deciding:
             answer, change = self._seen.decide(page)
             self._seen.commit(change)
             mask += answer
-        self._masks.append(stage({"parts": shard["parts"], "mask": bytes(mask)}, self._setting))
+        self._masks.append(write_spill({"parts": shard["parts"], "mask": bytes(mask)}, self._setting))
         self._read += shard["read"]
 
     def has_next(self) -> bool:
@@ -61,8 +61,8 @@ class Masked(Inlet):
 
     bad_is_skipped = True
 
-    def __init__(self, mask: Staged, setting: Setting, state: State | None) -> None:
-        content = load(mask, setting)
+    def __init__(self, mask: SpillFile, setting: Setting, state: State | None) -> None:
+        content = read_spill(mask, setting)
         self._positions: list[Position] = [position for position, _ in content["parts"]]
         self._reader = _Masking([staged for _, staged in content["parts"]], content["mask"], setting)
         self._next: int = state["next"] if state else 0

@@ -12,7 +12,7 @@ from airflow_pipeplugin.data.engine.barrier import spilling
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
 from airflow_pipeplugin.data.engine.masks import Deciding, Masked
-from airflow_pipeplugin.data.engine.shards import PhaseStream, numbered
+from airflow_pipeplugin.data.engine.phases import PhaseStream, numbered
 from airflow_pipeplugin.data.engine.streams import Collecting, publish, writing
 from airflow_pipeplugin.data.engine.windows import share
 from airflow_pipeplugin.data.engine.work import Finish, Position

@@ -19,8 +19,8 @@ from typing import NamedTuple
 from xxhash import xxh3_128_digest
 
 from airflow_pipeplugin.data.block import Rejected
+from airflow_pipeplugin.data.columns import Data, concat
 from airflow_pipeplugin.data.stages.base import Function
-from airflow_pipeplugin.data.stages.columns import Data, concat
 from airflow_pipeplugin.data.stages.functions import Calling
 from airflow_pipeplugin.data.stages.rows import Fault, Rows
 from airflow_pipeplugin.state import codec

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_pipeplugin.data.block import Block
+from airflow_pipeplugin.data.columns import pick
+from airflow_pipeplugin.data.joining import join
 from airflow_pipeplugin.data.sources.base import Chunks
-from airflow_pipeplugin.data.sources.joining import join
-from airflow_pipeplugin.data.stages.columns import pick
 from airflow_pipeplugin.workers.seeds import derive
 
 

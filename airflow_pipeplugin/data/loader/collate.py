@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from airflow_pipeplugin.data.stacking import is_tensor, stack_any, stack_arrays, stack_tensors
+from airflow_pipeplugin.data.libraries import is_tensor
+from airflow_pipeplugin.data.stacking import stack_any, stack_arrays, stack_tensors
 from airflow_pipeplugin.workers.info import get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.packing import NUMERIC_KINDS
 from airflow_pipeplugin.workers.sharing import as_tensor

@@ -1,21 +1,15 @@
 """What a torch-style dataset is and can do, found out without importing torch."""
 
 import copy
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from operator import length_hint
 from types import GeneratorType
 from typing import Any
 
+from airflow_pipeplugin.data.libraries import is_torch
 from airflow_pipeplugin.workers.errors import located
 from airflow_pipeplugin.workers.server import OutOfRangeError
-
-
-def is_torch(value: Any, name: str, *, exactly: bool = False) -> bool:
-    """Whether the value is an instance of this class of `torch.utils.data`."""
-    kind = getattr(sys.modules.get("torch.utils.data"), name, None)
-    return kind is not None and (type(value) is kind if exactly else isinstance(value, kind))
 
 
 def is_iterable(dataset: Any) -> bool:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from airflow_pipeplugin.data.stacking import is_tensor
+from airflow_pipeplugin.data.libraries import is_tensor
+from airflow_pipeplugin.state.codec import SCALARS
 from airflow_pipeplugin.workers.packing import NUMERIC_KINDS, ComingTensor
-
-_SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
 
 
 def digest(value: Any, previous: int) -> int:
@@ -31,7 +30,7 @@ def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
         hasher.update(
             np.ascontiguousarray(value).data if value.dtype.kind in NUMERIC_KINDS else repr(value.tolist()).encode()
         )
-    elif isinstance(value, list | tuple) and not _SCALARS.issuperset(map(type, value)):
+    elif isinstance(value, list | tuple) and not SCALARS.issuperset(map(type, value)):
         for member in value:
             _update(hasher, member, depth)
     elif isinstance(value, Mapping):

@@ -10,9 +10,9 @@ from airflow_pipeplugin.data.loader.datasets import is_stateful, load, private_c
 from airflow_pipeplugin.data.loader.digest import digest
 from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.recipe import Recipe
-from airflow_pipeplugin.data.loader.sharding import may_shard
+from airflow_pipeplugin.data.loader.worker_init import may_shard
 from airflow_pipeplugin.data.stream import InputChangedError
-from airflow_pipeplugin.state.delta import IncrementalWorkerState
+from airflow_pipeplugin.state.incremental import IncrementalWorkerState
 from airflow_pipeplugin.workers.info import WorkerInfo, set_worker_info
 from airflow_pipeplugin.workers.protocol import PULSE, Ask
 from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_at, seed_worker

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_pipeplugin.data.loader.epoch import Epoch
 from airflow_pipeplugin.data.loader.lane import BEGINNING, Start, Step
-from airflow_pipeplugin.state.delta import IncrementalWorkerState
+from airflow_pipeplugin.state.incremental import IncrementalWorkerState
 from airflow_pipeplugin.workers.ticket import Ticket
 
 

@@ -7,7 +7,9 @@ from datetime import timedelta
 from types import GenericAlias
 from typing import Any
 
-from airflow_pipeplugin.data.loader.datasets import is_iterable, is_stateful, is_torch
+from airflow_pipeplugin.arguments import as_seconds, whole_number
+from airflow_pipeplugin.data.libraries import is_torch
+from airflow_pipeplugin.data.loader.datasets import is_iterable, is_stateful
 
 
 @dataclass(eq=False, repr=False)
@@ -55,9 +57,8 @@ class Options:
 
     def _check(self) -> None:
         for name, least in {"batch_size": 1, "num_workers": 0, "prefetch_factor": 1, "lanes": 1}.items():
-            value = getattr(self, name)
-            if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__") or value < least):
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+            if (value := getattr(self, name)) is not None:
+                whole_number(name, value, least)
         if self.timeout_seconds < 0:
             raise ValueError(f"timeout must not be negative, and is {self.timeout!r}")
         if self.start_method not in (None, "fork", "spawn", "forkserver"):
@@ -106,7 +107,7 @@ class Options:
 
     @property
     def timeout_seconds(self) -> float:
-        return self.timeout.total_seconds() if isinstance(self.timeout, timedelta) else self.timeout
+        return as_seconds("timeout", self.timeout)
 
     @property
     def start_method(self) -> str | None:

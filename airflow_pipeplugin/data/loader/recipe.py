@@ -5,8 +5,9 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
+from airflow_pipeplugin.data.libraries import is_torch
 from airflow_pipeplugin.data.loader.collate import collate, convert, holds_tensor
-from airflow_pipeplugin.data.loader.datasets import fetch, is_torch
+from airflow_pipeplugin.data.loader.datasets import fetch
 from airflow_pipeplugin.workers.info import get_worker_info
 from airflow_pipeplugin.workers.seeds import seed_at
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sized
 from itertools import islice
 from typing import Any
 
-from airflow_pipeplugin.data.loader.datasets import is_stateful, is_torch, load, rest_of, saved
+from airflow_pipeplugin.data.libraries import is_torch
+from airflow_pipeplugin.data.loader.datasets import is_stateful, load, rest_of, saved
 from airflow_pipeplugin.data.loader.digest import digest
 from airflow_pipeplugin.data.loader.states import capture_sampler, restore_sampler
 from airflow_pipeplugin.data.stream import InputChangedError

@@ -1,0 +1,1 @@
+"""Where a pipe starts. Importing a source loads neither numpy nor pyarrow."""

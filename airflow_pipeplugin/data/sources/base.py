@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from airflow_pipeplugin.data.block import Block
-from airflow_pipeplugin.data.stream import Setting
+from airflow_pipeplugin.data.stream import LARGE_CHUNK_BYTES, Setting
 
-LARGE_CHUNK_BYTES = 2 << 20
 SMALL_INPUT_CHUNKS = 256
 
 

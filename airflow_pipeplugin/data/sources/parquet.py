@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_pipeplugin.data.block import Block, Place, RecordError
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File
-from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
 from airflow_pipeplugin.data.sources.folders import PARQUET
 from airflow_pipeplugin.data.sources.row_groups import SLICE_BYTES, Reader, Rows, cut
 

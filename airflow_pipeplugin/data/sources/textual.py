@@ -9,12 +9,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block, Locate, Place, Rejected
-from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES, Chunks, chunk_size
+from airflow_pipeplugin.data.sources.base import Chunks, chunk_size
 from airflow_pipeplugin.data.sources.decoding import compression, is_utf8, open_as_utf8, text_start
 from airflow_pipeplugin.data.sources.file import READ_AHEAD, File
-from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
 from airflow_pipeplugin.data.sources.lines import count_lines, last_line, split_lines, too_long
 from airflow_pipeplugin.data.sources.ranges import ByteRange, RangeReader
+from airflow_pipeplugin.data.stream import LARGE_CHUNK_BYTES
 
 MAX_RECORD_BYTES = 256 << 20
 HEAD_BYTES = 1 << 20  # a header is judged on this much, whatever the size of a chunk

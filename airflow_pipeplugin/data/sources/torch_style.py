@@ -1,6 +1,5 @@
 """Torch-style datasets as a source. Workers fetch from an indexed one; an iterable one is read by the parent."""
 
-import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
@@ -9,6 +8,7 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block, Place, Unfetched
+from airflow_pipeplugin.data.libraries import is_instance, is_tensor
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 
@@ -156,8 +156,8 @@ def _fresh(sample: Any) -> Any:
         return {key: _fresh(value) for key, value in sample.items()}
     if type(sample) in (list, tuple):
         return type(sample)(map(_fresh, sample))
-    if (torch := sys.modules.get("torch")) and isinstance(sample, torch.Tensor):
+    if is_tensor(sample):
         return sample.clone()
-    if (numpy := sys.modules.get("numpy")) and isinstance(sample, numpy.ndarray):
+    if is_instance(sample, "numpy", "ndarray"):
         return sample.copy()
     return sample

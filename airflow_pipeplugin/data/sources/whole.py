@@ -6,7 +6,7 @@ from functools import partial
 from airflow_pipeplugin.data.block import Block, Place, RecordError
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File
-from airflow_pipeplugin.data.sources.files import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
 from airflow_pipeplugin.data.sources.textual import MAX_RECORD_BYTES
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from airflow_pipeplugin.arguments import is_whole
+
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.stages.rows import Rows
     from airflow_pipeplugin.data.stream import Setting
@@ -74,10 +76,10 @@ class Fold:
         return self._committed
 
 
-def require_count(value: object, what: str, least: int = 1) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+def require_count(value: Any, what: str, least: int = 1) -> None:
+    if not is_whole(value):
         raise TypeError(f"{what} must be a whole number, not {value!r}")
-    if value.__index__() < least:
+    if value < least:
         raise ValueError(f"{what} must be at least {least}, not {value!r}")
 
 

@@ -7,8 +7,8 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from airflow_pipeplugin.data.columns import Data, concat, pick, to_records
 from airflow_pipeplugin.data.stages.base import Fold, Function, Scan, require_callable, require_count
-from airflow_pipeplugin.data.stages.columns import Data, concat, pick, to_records
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.stages.rows import Rows

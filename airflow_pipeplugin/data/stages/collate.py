@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from airflow_pipeplugin.data.stacking import is_tensor, stack_any, stack_tensors
-from airflow_pipeplugin.data.stages.columns import Data, to_columns
+from airflow_pipeplugin.data.columns import Data, to_columns
+from airflow_pipeplugin.data.libraries import is_tensor
+from airflow_pipeplugin.data.stacking import stack_any, stack_tensors
 from airflow_pipeplugin.workers.sharing import nothing_shared
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING
 
+from airflow_pipeplugin.data.columns import Data, pick
 from airflow_pipeplugin.data.stages.base import Function, Stage, require_callable
-from airflow_pipeplugin.data.stages.columns import Data, pick
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.stages.rows import Rows

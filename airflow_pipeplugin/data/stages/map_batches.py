@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from airflow_pipeplugin.data.columns import Data, concat, to_columns
 from airflow_pipeplugin.data.stages.base import Function, require_count
-from airflow_pipeplugin.data.stages.columns import Data, concat, to_columns
 from airflow_pipeplugin.data.stages.functions import Calling, Made
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block, Place, RecordError, Rejected, Unfetched
-from airflow_pipeplugin.data.stages.columns import Data, pick, to_records
+from airflow_pipeplugin.data.columns import Data, pick, to_records
 from airflow_pipeplugin.workers.errors import located
 
 if TYPE_CHECKING:

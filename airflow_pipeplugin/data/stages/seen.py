@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from airflow_pipeplugin.data.staging import Staged, load, stage
+from airflow_pipeplugin.data.spill import SpillFile, read_spill, write_spill
 from airflow_pipeplugin.data.stream import Setting
 
 Words = NDArray[np.uint64]
@@ -83,7 +83,7 @@ class HashLog:
 
     def __init__(self, state: dict[str, Any] | None, setting: Setting) -> None:
         self._setting = setting
-        self._files: list[Staged] = list(state["files"]) if state else []
+        self._files: list[SpillFile] = list(state["files"]) if state else []
         self._recent: list[bytes] = list(state["recent"]) if state else []
         self._size = sum(map(len, self._recent))
 
@@ -100,7 +100,7 @@ class HashLog:
 
     def flush(self) -> None:
         if self._recent and self._setting.parts is not None:
-            self._files.append(stage(b"".join(self._recent), self._setting))
+            self._files.append(write_spill(b"".join(self._recent), self._setting))
             self._recent, self._size = [], 0
 
     def state(self) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class HashLog:
 
     def pages(self) -> Iterator[bytes]:
         for staged in self._files:
-            yield load(staged, self._setting)
+            yield read_spill(staged, self._setting)
         step = max(1, len(self._recent) * PAGE_BYTES // max(self._size, 1))
         for start in range(0, len(self._recent), step):
             yield b"".join(self._recent[start : start + step])

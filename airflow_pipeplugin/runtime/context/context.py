@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from airflow_pipeplugin.arguments import is_whole
 from airflow_pipeplugin.data.stream import Setting, Streamable
 from airflow_pipeplugin.runtime.context import sites
 from airflow_pipeplugin.runtime.context.feed import Feed
@@ -53,7 +54,7 @@ class Context:
         if getattr(source, "sink", None):
             raise ValueError("ctx.feed takes a pipe without a sink. To write a dataset, give the pipe to group.add()")
         for name, count, least in (("batches", batches, 1), ("workers", workers, 0)):
-            if count is not None and (isinstance(count, bool) or not hasattr(count, "__index__") or count < least):
+            if count is not None and not (is_whole(count) and count >= least):
                 raise ValueError(f"ctx.feed: {name} is a whole number of at least {least}, not {count!r}")
         return Feed(source, replace(self._setting, workers=workers), batches, self._tracker)
 

@@ -1,10 +1,10 @@
 """Saves the user's objects as plain values, and puts those back into the very same objects."""
 
 import random
-import sys
 from collections import deque
 from typing import Any
 
+from airflow_pipeplugin.data.libraries import is_instance, is_tensor
 from airflow_pipeplugin.state.codec import SCALARS
 
 STATE_DICT = "state_dict()"  # marks the saved form of an object that has that method
@@ -16,11 +16,11 @@ def save(value: Any) -> Any:
     """A value that the codec can store. It shares memory with the original."""
     if _is_stateful(value):
         saved = {STATE_DICT: value.state_dict()}
-        if _is(value, "torch.nn", "Module"):
+        if is_instance(value, "torch.nn", "Module"):
             saved["gradients"] = {name: tensor.grad for name, tensor in value.named_parameters()}
             saved["training"] = [module.training for module in value.modules()]
         return saved
-    if _is(value, "torch", "Tensor") and value.is_leaf and value.requires_grad:
+    if is_tensor(value) and value.is_leaf and value.requires_grad:
         return {PARAMETER: value.detach(), "gradient": value.grad}
     if type(value) in (dict, list, tuple) and len(value) <= FEW:
         members = value.values() if type(value) is dict else value
@@ -84,11 +84,6 @@ class Restorer:
         return current
 
 
-def _is(value: Any, module: str, name: str) -> bool:
-    """`isinstance`, for a library that is imported only if the user's code has done so."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
 def _is_stateful(value: Any) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict") and not isinstance(value, type)
 
@@ -110,13 +105,13 @@ def _set_gradient(tensor: Any, gradient: Any) -> None:
 
 
 def _fill_leaf(current: Any, saved: Any) -> bool:
-    if _is(current, "torch", "Tensor") and _is(saved, "torch", "Tensor"):
+    if is_tensor(current) and is_tensor(saved):
         if fits := (current.shape, current.dtype) == (saved.shape, saved.dtype):
             current.detach().copy_(saved)
         return bool(fits)
     if type(current) is not type(saved):
         return False
-    if _is(saved, "numpy", "ndarray"):
+    if is_instance(saved, "numpy", "ndarray"):
         if (current.shape, current.dtype) != (saved.shape, saved.dtype) or not current.flags.writeable:
             return False
         current[...] = saved
@@ -125,9 +120,9 @@ def _fill_leaf(current: Any, saved: Any) -> bool:
         (current.update if isinstance(saved, set) else current.extend)(saved)
     elif isinstance(saved, random.Random):
         current.setstate(saved.getstate())
-    elif _is(saved, "numpy.random", "Generator"):
+    elif is_instance(saved, "numpy.random", "Generator"):
         current.bit_generator.state = saved.bit_generator.state
-    elif _is(saved, "numpy.random", "RandomState") or _is(saved, "torch", "Generator"):
+    elif is_instance(saved, "numpy.random", "RandomState") or is_instance(saved, "torch", "Generator"):
         current.set_state(saved.get_state())
     elif _is_ordinary(saved):
         vars(current).clear()

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from airflow_pipeplugin import from_items, read_jsonl
-from airflow_pipeplugin.data.engine.shards import phases
+from airflow_pipeplugin.data.engine.phases import phases
 from airflow_pipeplugin.data.sources.file import File
 from tests.support.pipes import numbered, numbers, setting_in, write_in_shards
 

@@ -4,9 +4,8 @@ import os
 import pytest
 
 from airflow_pipeplugin import read_csv, read_files, read_jsonl, read_text
-from airflow_pipeplugin.data.sources import files
-from airflow_pipeplugin.data.sources.base import LARGE_CHUNK_BYTES
-from airflow_pipeplugin.data.stream import InputChangedError, Setting
+from airflow_pipeplugin.data.sources import file_source
+from airflow_pipeplugin.data.stream import LARGE_CHUNK_BYTES, InputChangedError, Setting
 from airflow_pipeplugin.state.local import LocalStorage
 from tests.data.sources.helpers import blocks, open_chunks, write
 
@@ -145,7 +144,7 @@ def test_a_chmod_or_a_new_link_is_no_change(tmp_path):
 
 
 def test_a_rewrite_is_found_in_an_input_too_large_to_digest(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "DIGESTED_BYTES", 0)
+    monkeypatch.setattr(file_source, "DIGESTED_BYTES", 0)
     source = read_jsonl(path := write(tmp_path / "a.jsonl", LINE)).source
     listing = source.freeze(Setting())
     rewrite_at_the_same_size(path)
@@ -154,7 +153,7 @@ def test_a_rewrite_is_found_in_an_input_too_large_to_digest(tmp_path, monkeypatc
 
 
 def test_only_new_takes_a_rewritten_file_again_but_not_one_with_a_new_mode(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "DIGESTED_BYTES", 0)
+    monkeypatch.setattr(file_source, "DIGESTED_BYTES", 0)
     path = write(tmp_path / "in" / "a.jsonl", LINE)
     pipe = read_jsonl(path.parent, only_new=True).write_jsonl()
 

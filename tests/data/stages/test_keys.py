@@ -9,7 +9,7 @@ import pytest
 from airflow_pipeplugin import from_items, read_csv, read_text
 from airflow_pipeplugin.data.stages import seen
 from airflow_pipeplugin.data.stream import Setting
-from airflow_pipeplugin.state.delta import IncrementalState
+from airflow_pipeplugin.state.incremental import IncrementalState
 from tests.support.pipes import feed, numbered, numbers, setting_in, write
 
 

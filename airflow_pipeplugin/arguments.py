@@ -1,4 +1,4 @@
-"""Checks of the values that users give to jobs, tasks and steps."""
+"""Checks of the values that users give to jobs, tasks, steps, pipes and loaders."""
 
 import datetime
 import numbers
@@ -33,12 +33,17 @@ def as_seconds(what: str, duration: float | datetime.timedelta) -> float:
     return float(duration)
 
 
+def is_whole(value: Any) -> bool:
+    """numpy's integers are, and a bool is not."""
+    return hasattr(value, "__index__") and not isinstance(value, bool)
+
+
 def whole_number(what: str, value: Any, least: int, complain: Callable[[str], None] | None = None) -> int:
     """The value, if it is a whole number of at least `least`.
 
     If it is not, raises `ValueError`, or tells `complain` and returns 1 so that analysis can go on.
     """
-    if hasattr(value, "__index__") and not isinstance(value, bool) and least <= value < 2**63:
+    if is_whole(value) and least <= value < 2**63:
         return operator.index(value)
     problem = f"{what} must be a whole number of at least {least}, not {value!r}"
     if complain is None:

@@ -1,4 +1,4 @@
-"""Files that a pipe keeps for itself while its task runs. Only a commit that names one makes it count."""
+"""The records and hashes that a pipe sets aside in files while its task runs. One counts once a commit names it."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.state.errors import DamagedError
 
-Staged = tuple[str, int]  # name and size
+SpillFile = tuple[str, int]  # name and size
 
 
-def stage(value: Any, setting: Setting) -> Staged:
+def write_spill(value: Any, setting: Setting) -> SpillFile:
     from uuid import uuid4
 
     assert setting.parts is not None
@@ -19,7 +19,7 @@ def stage(value: Any, setting: Setting) -> Staged:
     return name, len(data)
 
 
-def load(staged: Staged, setting: Setting) -> Any:
+def read_spill(staged: SpillFile, setting: Setting) -> Any:
     assert setting.parts is not None
     try:
         return codec.decode(setting.parts.read(staged[0]), allow_pickle=setting.allow_pickle)

@@ -36,10 +36,13 @@ def pick(data: Data, indexes: Sequence[int]) -> Data:
 
 
 def concat(parts: Sequence[Data]) -> Data:
-    """Tables stay a table where their schemas agree."""
+    """Empty parts have no say in the result's form, and a lone part is not copied."""
     parts = [part for part in parts if len(part)]
-    if len(parts) == 1:
-        return parts[0]
+    return parts[0] if len(parts) == 1 else concat_all(parts)
+
+
+def concat_all(parts: Sequence[Data]) -> Data:
+    """Tables stay a table where their schemas agree."""
     tables = [part for part in parts if not isinstance(part, list)]
     if parts and len(tables) == len(parts) and all(table.schema == tables[0].schema for table in tables):
         import pyarrow as pa

@@ -3,22 +3,20 @@
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Set
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from airflow_pipeplugin.data.block import Block
+from airflow_pipeplugin.data.joining import join
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.sources.file import File
-from airflow_pipeplugin.data.sources.joining import join
 from airflow_pipeplugin.data.sources.listing import check_unchanged, pack, unpack
 from airflow_pipeplugin.data.sources.paths import find_files
 from airflow_pipeplugin.data.stream import Setting
 
 # Opening a file costs about as much as reading this many bytes, which also bounds the files in a chunk.
 OPENING_COST = 4096
-PARALLEL_REQUESTS = 8
 # A larger input is not read an extra time just so that a retry can get past a chmod.
 DIGESTED_BYTES, DIGESTED_FILES = 64 << 20, 2000
 
@@ -139,10 +137,7 @@ class FileChunks(Chunks):
 
 def _for_each(files: list[File], work: Callable[[File], T]) -> list[T]:
     """Several at once on an object store, where most of the time goes into waiting."""
-    if len(files) < 2 or files[0].folder.local_path:
-        return list(map(work, files))
-    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return list(pool.map(work, files))
+    return list(files[0].folder.each(work, files) if len(files) > 1 else map(work, files))
 
 
 def _pack_small(source: FileSource, files: list[File], size: int) -> Iterator[range]:
