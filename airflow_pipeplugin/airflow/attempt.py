@@ -61,7 +61,7 @@ class Attempt:
                 summary = ShardedTask(self.compiled, self.folder, self.host, task, epoch).run(phase, self.shard)
             else:
                 summary = runtime.run_task(self.compiled, self.folder, task_id, self.host, epoch=epoch)
-        if phase != self.compiled.phases(task)[-1][0]:
+        if phase != self.compiled.last_phase(task):
             return summary
         self._announce_sink(task, summary)
         if task.group == "epoch" and self.job.has_patient_gate:

@@ -42,16 +42,15 @@ class ShardedTask:
             f"{self._first.whole}: starting over, because {reason}. Its last phase will run all the shards in turn. "
             f"To spread them instead, clear {self._first} and the tasks after it."
         )
-        if phase != self.compiled.phases(self.task)[-1][0]:
+        if phase != self.compiled.last_phase(self.task):
             return {"blobs": {}}
         self.host.go_alone()
         return self._run_all_phases()
 
     def _run_all_phases(self) -> dict[str, Any]:
         try:
-            for phase, mapped in self.compiled.phases(self.task):
-                for shard in range(self.task.shards) if mapped else [None]:
-                    summary = self._run(phase, shard)
+            for phase, shard in self.compiled.phases_and_shards(self.task):
+                summary = self._run(phase, shard)
         except RedoError as error:
             if error.unit != self._first:
                 raise

@@ -10,9 +10,6 @@ from airflow_pipeplugin.runtime.attempts import SILENT_SECONDS, attempt_statuses
 from airflow_pipeplugin.runtime.workspace import RunFolder, RunRecord
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-# All that a run stores. run.json goes last, so that a run which is half deleted is still found.
-_FOLDERS = ("tasks", "inputs", "stopped", "attempts")
-_FILES = ("plan.txt", "plan.pb", "run.json")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +34,7 @@ def main(args: argparse.Namespace) -> int:
                 spared += 1
                 continue
             if not args.dry_run:
-                _delete(folder)
+                folder.delete()
             deleted += 1
             print(f"{verb} {runs.label(record)} {runs.printable(record.run_id)}, idle for {wording.duration(idle)}")
     print(f"{verb} {wording.counted(deleted, 'run')}.")
@@ -60,16 +57,6 @@ def _idleness(folder: RunFolder, record: RunRecord) -> tuple[float | None, bool]
     idle = now - max(last_work, restarted)
     has_stumbled = restarted <= last_work and "failed" in {note.unit: note.outcome for note in notes}.values()
     return (idle if has_stumbled or idle > SILENT_SECONDS else None), False  # else it is between two tasks
-
-
-def _delete(folder: RunFolder) -> None:
-    nodes = folder.plan().nodes if folder.storage.exists("plan.pb") else ()
-    for storage in [*(folder.on(node.workspace).storage for node in nodes if node.workspace), folder.storage]:
-        for name in _FOLDERS:
-            storage.delete_tree(name)
-        storage.delete(*_FILES)
-        if not storage.list():
-            storage.delete_tree()
 
 
 def _seconds(text: str) -> float:

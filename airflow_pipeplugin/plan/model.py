@@ -70,6 +70,15 @@ class CompiledJob:
 
         return list(phases(pipe))
 
+    def last_phase(self, task: pb.Task) -> str | None:
+        """The one that gives the task's outputs."""
+        return self.phases(task)[-1][0]
+
+    def phases_and_shards(self, task: pb.Task) -> list[tuple[str | None, int | None]]:
+        """All that a runner must run for a task, in order."""
+        shards = range(task.shards)
+        return [(phase, shard) for phase, mapped in self.phases(task) for shard in (shards if mapped else [None])]
+
 
 def own_workspace(plan: pb.Plan, task: pb.Task) -> str | None:
     """The node's workspace that holds a task's outputs, or None for the shared one, where download tasks publish."""

@@ -21,7 +21,7 @@ class Assignment:
         self.task = task = compiled.tasks[unit.task]
         self.record = folder.started()
         self.phases = compiled.phases(task)
-        self.phase = unit.phase or self.phases[-1][0]
+        self.phase = unit.phase or compiled.last_phase(task)
         self.blobs = Blobs(
             folder, compiled.plan, self.record, Folders(), allow_pickle=compiled.allow_pickle, lenient=task.always
         )

@@ -156,11 +156,8 @@ class _Runner:
 
     def _run_task(self, task: pb.Task, epoch: int | None = None) -> None:
         host = replace(self.host, round=self._attempts_before(task)) if task.always else self.host
-        for phase, mapped in self.compiled.phases(task):
-            for shard in range(task.shards) if mapped else [None]:
-                run_task(
-                    self.compiled, self.folder, task.id, host, epoch=epoch, phase=phase, shard=shard, codes=self.codes
-                )
+        for phase, shard in self.compiled.phases_and_shards(task):
+            run_task(self.compiled, self.folder, task.id, host, epoch=epoch, phase=phase, shard=shard, codes=self.codes)
 
     def _attempts_before(self, task: pb.Task) -> str:
         """An always-task that tidied up after a failure must do so again once other tasks have run since."""

@@ -60,17 +60,20 @@ class Outputs:
 
     def _keep_dataset(self, dataset: Dataset) -> Dataset:
         if self.node and _within(dataset, self.node):
-            dataset = dataset.copy_to(self.storage / f"parts/{self.generation}-{dataset.version}")
+            dataset = dataset.copy_to(self._copy_of(dataset))
         if folder := _within(dataset, self.storage):
             self.keeps.add(f"{folder}/")
         return dataset
+
+    def _copy_of(self, dataset: Dataset) -> Storage:
+        return self.storage / f"parts/{self.generation}-{dataset.version}"
 
     def _preview(self, value: Any) -> dict[str, Any]:
         """What can be shown without decoding. It is `whole` if it is the very value."""
         if isinstance(value, Dataset):
             url = value.url
             if self.node and _within(value, self.node):
-                url = (self.storage / f"parts/{self.generation}-{value.version}").url
+                url = self._copy_of(value).url
             return {"dataset": url.removeprefix(self.home.workspace.url + "/")}
         whole = value is None or type(value) in (bool, int, float)
         if not whole and type(value).__module__ in ("numpy", "torch") and getattr(value, "shape", None) == ():

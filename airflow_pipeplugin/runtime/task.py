@@ -83,7 +83,7 @@ def run_task(
     """Returns a small JSON summary: for each blob its number, its dataset's URL or None; and a pipe's counts."""
     task = compiled.tasks[task_id]
     unit = unit_of(task, epoch)
-    if phase and phase != compiled.phases(task)[-1][0]:
+    if phase and phase != compiled.last_phase(task):
         unit = Unit(unit.task, unit.epoch, phase, shard)
     with Termination():
         assignment = Assignment(compiled, folder, host, unit)

@@ -172,6 +172,16 @@ class RunFolder:
         """Void a finished unit's result, so that it runs afresh."""
         Journal(self.unit(unit), round="cleared").close()
 
+    def delete(self) -> None:
+        """Delete all that the run stores, in its nodes' workspaces too, and nothing else."""
+        nodes = self.plan().nodes if self.storage.exists("plan.pb") else ()
+        for storage in [*(self.on(node.workspace).storage for node in nodes if node.workspace), self.storage]:
+            for name in ("tasks", "inputs", "stopped", "attempts"):
+                storage.delete_tree(name)
+            storage.delete("plan.txt", "plan.pb", "run.json")  # last, so that a half-deleted run is still found
+            if not storage.list():
+                storage.delete_tree()
+
     def preview(self, entry: dict[str, Any]) -> Any:
         """Of a blob in a result: its number, its dataset's URL, or None."""
         url = entry.get("dataset")

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, compress
-from typing import Any
 
 from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.columns import pick
+from airflow_pipeplugin.data.engine.assembly import State
 from airflow_pipeplugin.data.engine.barrier import Spill, Spilled
 from airflow_pipeplugin.data.engine.flow import Inlet
 from airflow_pipeplugin.data.engine.work import Item, Position
 from airflow_pipeplugin.data.spill import SpillFile, read_spill, write_spill
 from airflow_pipeplugin.data.stages.seen import HashLog, Seen
 from airflow_pipeplugin.data.stream import Progress, Setting
-
-State = dict[str, Any]
 
 
 class Deciding:
