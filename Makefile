@@ -46,6 +46,11 @@ proto:
 
 bench: .venv/dev .venv-peers/ready
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.in_airflow
+	$(BIN)/python -m benchmarks.wide
+	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.analysis
+	$(BIN)/python -m benchmarks.scale
 
 .venv-peers/ready: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers

@@ -1,11 +1,12 @@
 """Values to bytes and back, with their exact types, and with no pickle unless that is allowed.
 
-Scalars are MessagePack's own. All else is an array that starts with a tag, such as `["tuple", [1, 2]]`.
+Scalars and runs of flat records are MessagePack's own. All else is a tagged array, such as `["tuple", [1, 2]]`.
 """
 
 import pickle
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -97,7 +98,8 @@ class _Encoder:
     def items(self, items: Collection[Any], labels: Collection[Any] | None) -> Any:
         """The members of a container. `labels` are their keys or positions, where they have any."""
         types = set(map(type, items))
-        if types <= SCALARS and not (types == {bytes} and sum(map(len, items)) > LARGE * len(items)):
+        scalars = types <= SCALARS and not (types == {bytes} and sum(map(len, items)) > LARGE * len(items))
+        if scalars or (types == {dict} and _are_flat_records(items)):
             try:
                 return msgspec.Raw(_pack(list(items)))
             except (OverflowError, UnicodeEncodeError):
@@ -134,6 +136,12 @@ class _Encoder:
             return ["pickle", self.scalar(pickle.dumps(value, protocol=5))]
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise _Refusal(f"{what}, which cannot be pickled ({error})") from error
+
+
+def _are_flat_records(dicts: Collection[dict[Any, Any]]) -> bool:
+    """Bytes may be large, and so are left to the buffers."""
+    values = chain.from_iterable(map(dict.values, dicts))
+    return set(map(type, values)) <= SCALARS - {bytes} and set(map(type, chain.from_iterable(dicts))) <= {str}
 
 
 class _Decoder:

@@ -101,10 +101,13 @@ def ours_feed(source: str, kind: str, out: str, stage: str, pause: float = 0) ->
 
 
 def ours_items(megabytes: float, out: str) -> None:
-    from airflow_pipeplugin import from_items
+    """The items are a blob, because a task's constants may take only 64 MiB."""
+    from airflow_pipeplugin import Blob, Job, from_items
 
+    job = Job("wide", external=["items"])
+    job.download.add("records", from_items(Blob("items")).map(tag).write_parquet(), workers=2)
     items = [{"id": number, "text": f"{number:090}"} for number in range(int(megabytes * 10_000))]
-    from_items(items).map(tag).write_parquet().run(workers=2, workspace=out)
+    job.run(workspace=out, inputs={"items": items})
 
 
 def ours_chunks(megabytes: float, out: str) -> None:

@@ -96,6 +96,12 @@ def test_random_values_round_trip(value):
     assert exact(round_trip(value)) == exact(value)
 
 
+@pytest.mark.parametrize("odd", [1.0, True, None, 2**70, "\ud800", b"x" * 5000, (1,), {1: 2}])
+def test_a_list_of_records_keeps_its_types_and_key_order(odd):
+    records = [{"b": 1, "a": "x"}, {}, {"a": odd, "b": 2}]
+    assert exact(decode(encode(records))) == exact(records)
+
+
 def test_records_nested_to_the_limit_round_trip():
     value = None
     for _ in range(256):

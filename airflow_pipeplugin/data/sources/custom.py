@@ -9,6 +9,7 @@ import xxhash
 
 from airflow_pipeplugin.data.block import Block, Place
 from airflow_pipeplugin.data.sources.base import Chunks, Source
+from airflow_pipeplugin.data.stages.base import map_leaves
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.state import codec
 
@@ -35,7 +36,7 @@ class Custom(Source):
         return [_identity(key) for key in listing]
 
     def _bind(self, function: Callable[..., Any], setting: Setting) -> Callable[..., Any]:
-        return partial(function, **{name: setting.resolve(value) for name, value in self.args.items()})
+        return partial(function, **map_leaves(setting.resolve, dict(self.args)))
 
 
 def _identity(key: Any) -> bytes:

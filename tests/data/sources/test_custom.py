@@ -22,6 +22,13 @@ def test_chunks_are_read_in_order_and_name_their_records_places():
     assert read[1].place(1) == ("chunk (2, 4)", 2)
 
 
+def test_a_blob_deep_inside_args_is_resolved():
+    pipe = from_chunks(
+        lambda limits: limits["stops"], lambda stop, limits: [{"n": stop}], args={"limits": {"stops": [Blob("n")]}}
+    )
+    assert records(pipe, Setting(blobs={"n": 6})) == [{"n": 6}]
+
+
 def test_args_reach_both_functions_with_blobs_resolved():
     assert len(records(from_chunks(ranges, numbers, args={"stop": Blob("n")}), Setting(blobs={"n": 6}))) == 6
 
