@@ -30,9 +30,15 @@ LOST = [
     "feed, n = ctx.feed(data), 0\nwhile not feed.exhausted:\n    n += next(feed)  # lost",
     "for a in ctx.feed(data):\n    total = 0\n    for b in ctx.feed(data):\n        total += b  # lost",
     "run = 0\nfor b in ctx.feed(data):\n    run += b  # lost\n    if b:\n        run = 0",
+    "top = 0\nfor b in ctx.feed(data):\n    if b > top:\n        top = b  # lost\n    state.loss += top",
+    "loss = None\nfor b in ctx.feed(data):\n    loss = model(b)  # lost\nreturn state.model, loss",
+    "loss = 0\nfor b in ctx.feed(data):\n    loss = model(b)  # lost\nstate.loss = loss",
 ]
 
 SOUND = [
+    "loss = 0\nfor b in ctx.feed(data):\n    loss = model(b)\nloss = evaluate(model)\nreturn loss",
+    "for b in ctx.feed(data):\n    loss = model(b)\n    if loss > 9:\n        state.loss += loss",
+    "out = state.model\nfor b in ctx.feed(data):\n    out = state.model = step(out, b)\nreturn out",
     "for b in ctx.feed(data):\n    state.loss += step(state.model, b)\n    state.log.append(b)",
     "losses = []\nctx.keep(losses=losses)\nfor b in ctx.feed(data):\n    losses.append(b)",
     "losses = []\nctx.keep(**{'all': losses})\nfor b in ctx.feed(data):\n    losses += [b]",

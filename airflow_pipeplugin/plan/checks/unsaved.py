@@ -5,6 +5,7 @@ This reads source text, so it goes by the common shapes. Where a value may be pa
 
 import ast
 from collections.abc import Iterable, Iterator
+from math import inf
 
 from airflow_pipeplugin.plan.calls import CONTEXT, Call, plain_function
 from airflow_pipeplugin.plan.findings import Finding
@@ -122,6 +123,28 @@ class _Scope:
                     remedy = f"declare it with `state = ctx.resume({name}=...)` and use `state.{name}`"
                     problem = f"{name!r} is built up in a feed loop, and a retry would reset it"
                     yield node.lineno, f"{problem}; {remedy}"
+        for target, _ in bindings_in(loop):
+            if (name := target.id) not in reported | self.outer and self._is_last_value_lost(name, loop):
+                reported.add(name)
+                problem = f"a retry may skip the batch that last set {name!r}, and go on with its value from before"
+                yield target.lineno, f"{problem}; declare it with `ctx.resume({name}=...)`"
+
+    def _is_last_value_lost(self, name: str, loop: Loop) -> bool:
+        """With no value before the loop, a retry fails on the name and starts over, so nothing is silently wrong."""
+        lines, end = [target.lineno for target, _ in self.bindings if target.id == name], loop.end_lineno or 0
+        until = min((line for line in lines if line > end), default=inf)
+        later = (node for node in self.nodes if isinstance(node, ast.stmt) and end < node.lineno < until)
+        has_default = min(lines) < loop.lineno and not any(names_in(v) & self.saved for v in self._values(name)[:1])
+        return has_default and name not in self.handed_over and self._affects_result(name, later)
+
+    def _affects_result(self, name: str, nodes: Iterable[ast.AST]) -> bool:
+        """Whether one of these returns the name's value, or puts it into the saved state."""
+        return any(
+            name in names_in(node.value)
+            and (isinstance(node, ast.Return) or any(_stores_in(part, self.restored) for part in ast.walk(node)))
+            for node in nodes
+            if isinstance(node, ast.Return | ast.Assign | ast.AugAssign)
+        )
 
     def _changes(self, node: ast.AST, loop: Loop) -> Iterator[tuple[str, bool]]:
         """The names whose old value this node builds on, and whether a retry loses that."""
@@ -143,7 +166,8 @@ class _Scope:
             case ast.Assign():
                 for target, value in bindings_in(ast.Module([node], [])):
                     name = target.id
-                    builds = _builds_on(value, name) or (_is_compared(name, loop) and self._outlives(name, loop))
+                    matters = self._outlives(name, loop) or self._affects_result(name, inside(loop))
+                    builds = _builds_on(value, name) or (_is_compared(name, loop) and matters)
                     may_be_same = isinstance(value, ast.Call) and self._is_restored_in_place(name)
                     yield name, builds and not may_be_same and not self._is_written_back(name, loop)
 
@@ -205,8 +229,9 @@ def _is_compared(name: str, loop: ast.AST) -> bool:
 def _is_renewed(name: str, loop: Loop) -> bool:
     """Whether each pass makes the value anew before it uses it, or empties it."""
     bindings = list(bindings_in(ast.Module([loop], [])))
-    first_use = min(node.lineno for node in inside(loop) if isinstance(node, ast.Name) and node.id == name)
-    is_rebound = any(t.id == name and t.lineno <= first_use and name not in names_in(v) for t, v in bindings)
+    uses = (node for node in inside(loop) if isinstance(node, ast.Name) and node.id == name)
+    first_use = min(uses, key=lambda node: (node.lineno, node.col_offset))
+    is_rebound = any(target is first_use and name not in names_in(value) for target, value in bindings)
     return is_rebound or any(_overwritten(statement) == name for statement in loop.body)
 
 
