@@ -22,7 +22,7 @@ def test_an_interrupted_run_learns_the_same_weights(tmp_path, monkeypatch):
         step(optimizer)
 
     monkeypatch.setattr(torch.optim.Adam, "step", failing_step)
-    monkeypatch.setattr("airflow_pipeplugin.state.journal.Journal.due", lambda *_: True)
+    monkeypatch.setattr(job, "commit_every", 0)
     with pytest.raises(ConnectionError):
         job.run(workspace=tmp_path, run_id="interrupted")
     resumed = job.run(workspace=tmp_path, run_id="interrupted")

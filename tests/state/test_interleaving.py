@@ -99,6 +99,7 @@ WITH_AND_WITHOUT_COMPACTION = pytest.mark.parametrize("most_deltas", [1, 100])
 
 @WITH_AND_WITHOUT_COMPACTION
 def test_no_schedule_loses_a_commit_or_lets_a_late_one_count(play, most_deltas, caplog):
+    caplog.set_level("WARNING")
     play(most_deltas)
     assert caplog.text == "", "a race passed for damage"
 

@@ -24,9 +24,9 @@ def test_chunks_are_read_in_order_and_name_their_records_places():
 
 def test_a_blob_deep_inside_args_is_resolved():
     pipe = from_chunks(
-        lambda limits: limits["stops"], lambda stop, limits: [{"n": stop}], args={"limits": {"stops": [Blob("n")]}}
+        lambda limits: limits["stops"], lambda stop, **_: [{"n": stop}], args={"limits": {"stops": [Blob("n")]}}
     )
-    assert records(pipe, Setting(blobs={"n": 6})) == [{"n": 6}]
+    assert list(pipe.open(Setting(blobs={"n": 6}))) == [{"n": 6}]
 
 
 def test_args_reach_both_functions_with_blobs_resolved():
