@@ -1,7 +1,7 @@
 """The workloads on which we meet the peers."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -72,8 +72,8 @@ def checkpoint_rows() -> Iterator[Row]:
 
 
 def resume_rows(data: Path) -> Iterator[Row]:
-    contenders = [
-        Contender(OURS, "resume.ours", {"out": OUT}),
+    whole_job, position = Contender(OURS, "resume.ours", {"out": OUT}), Contender(OURS, "resume.ours_position")
+    peers = [
         Contender("HF streaming, tuned", "resume.hf_streaming", {"chunksize": 2**18}),
         Contender("HF streaming", "resume.hf_streaming"),
         Contender("torchdata replay", "resume.torchdata"),
@@ -85,7 +85,8 @@ def resume_rows(data: Path) -> Iterator[Row]:
         return {"source": corpus(data, 200), "position": records * percent // 100}
 
     for percent in (10, 90):
-        yield Row(f"Resume at {percent}% of 200 MB", contenders, lambda percent=percent: options(percent))
+        yield Row(f"Resume a job at {percent}% of 200 MB", [whole_job, *peers], partial(options, percent))
+    yield Row("Resume only the position, at 90%", [position, peers[0]], partial(options, 90))
 
 
 def safety_rows(data: Path) -> Iterator[Row]:

@@ -68,3 +68,16 @@ def torchdata(source: str, position: int) -> dict[str, Any]:
                     yield from map(json.loads, file)
 
     return time_resume(lambda: StatefulDataLoader(Lines(), batch_size=None), position)
+
+
+def ours_position(source: str, position: int) -> dict[str, Any]:
+    """Only the part of a resume that the peers have too: from a position in memory, through the runtime's interface."""
+    from airflow_pipeplugin import read_jsonl
+    from airflow_pipeplugin.data.stream import Setting
+
+    pipe = read_jsonl(source)
+    first = pipe.open(Setting())
+    next(islice(first, position - 1, None))
+    state, start = first.state(), time.perf_counter()
+    record = next(pipe.open(Setting(), state))
+    return {"seconds": time.perf_counter() - start, "check": record["id"]}
