@@ -31,7 +31,7 @@ def ours_train(out: str, commits: bool) -> dict[str, float]:
     @job.download.task
     def total(ctx: Any) -> float:
         state = ctx.resume(weights=np.zeros(4 * 2**20, np.float32))
-        for record in ctx.feed(from_items([{"step": step % 7} for step in range(25_000)]), workers=1):
+        for record in ctx.feed(from_items([{"step": step % 7} for step in range(75_000)]), workers=1):
             state.weights += record["step"]
         return float(state.weights[0])
 
