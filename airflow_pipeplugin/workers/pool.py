@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from airflow_pipeplugin.workers import protocol
 from airflow_pipeplugin.workers.crew import Crew
+from airflow_pipeplugin.workers.dealer import Dealer
 from airflow_pipeplugin.workers.protocol import Ask
 from airflow_pipeplugin.workers.server import Role, Work
 from airflow_pipeplugin.workers.ticket import Ticket
@@ -79,24 +80,31 @@ class Pool:
         return self._crew.length
 
     def stream(
-        self, items: Iterable[Any], *, decide: Decide | None = None, describe: Callable[[Any], str] = str
+        self,
+        items: Iterable[Any],
+        *,
+        decide: Decide | None = None,
+        describe: Callable[[Any], str] = str,
+        kin: Callable[[Any], object] = lambda _: None,
     ) -> Generator[tuple[Any, Any], None, None]:
         """Each item with each of its values, in the order of the items.
 
         Work may yield `Ask(step, summary)`, in rising steps. It is sent what `decide(item, step, summary)` returns,
         which is called once for each item and step, in item order. `describe(item)` names the place of an error.
+        Neighbours with an equal `kin(item)` other than None share some work, so one worker gets several in a row.
         """
         crew, source = self._crew, iter(items)
         crew.start()
         window: deque[Ticket] = deque()
         failure: Exception | None = None
         values: deque[Any] = deque()
-        item = None
+        item, dealer = None, Dealer(self.workers, self._prefetch, kin)
         try:
             while True:
                 while window and window[0].spent:
+                    dealer.delivered(window[0])
                     crew.tickets.pop(window.popleft().number, None)
-                failure = failure or self._top_up(window, source)
+                failure = failure or self._top_up(window, source, dealer)
                 self._drive(window, decide)
                 while values:
                     yield item, values.popleft()
@@ -145,18 +153,17 @@ class Pool:
         """Take in the answers that have come."""
         self._crew.collect()
 
-    def _top_up(self, window: deque[Ticket], source: Iterator[Any]) -> Exception | None:
+    def _top_up(self, window: deque[Ticket], source: Iterator[Any], dealer: Dealer) -> Exception | None:
         """An error in the items is returned, to be raised after the values of those before it."""
         crew = self._crew
-        while len(window) < max(1, self.workers * self._prefetch):
+        while len(window) < dealer.room:
             try:
                 item = next(source)
             except StopIteration:
                 break
             except Exception as error:
                 return error
-            busy = [ticket.worker for ticket in window if not ticket.ended]
-            ticket = Ticket(next(self._numbers), item, min(crew.workers, key=busy.count))
+            ticket = Ticket(next(self._numbers), item, dealer.worker_for(item, window, crew.workers))
             crew.tickets[ticket.number] = ticket
             window.append(ticket)
             ticket.drive(_ITEM_CREDIT, self._prefetch)

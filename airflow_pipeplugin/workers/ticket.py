@@ -23,6 +23,7 @@ class Ticket:
     opened: bool = False
     messages: deque[tuple[deque[Any], int]] = field(default_factory=deque)  # values, and their size
     received: int = 0
+    nbytes: int = 0  # of all that was received
     repeats: int = 0  # values that a new worker will make again, and that we already have
     question: protocol.Question | None = None
     answers: dict[int, Any] = field(default_factory=dict)
@@ -81,6 +82,7 @@ class Ticket:
         if new:
             self.messages.append((new, message.nbytes))
             self.received += len(new)
+            self.nbytes += message.nbytes
 
     def peek(self) -> Any:
         """The next value, or None."""

@@ -28,7 +28,7 @@ class Cursor(Inlet):
         start = self._chunk
         for piece in range(self._piece, self._pieces.stop):
             for number, chunk in enumerate(self._chunks.split(piece, start), start):
-                yield Item((piece, number), chunk, self._chunks.mark(chunk))
+                yield Item((piece, number), chunk, self._chunks.mark(chunk), held=self._chunks.held_for(chunk))
             start = 0
 
     def commit(self, item: Item) -> None:

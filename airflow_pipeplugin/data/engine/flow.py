@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block
@@ -143,7 +144,9 @@ class Flow:
         rejected, setting = self.rejected, self._setting
         with Pool(self._work(), workers=setting.workers or 0, seed=setting.seed) as pool:
             items = chain(self.inlet.items(), [Item()])
-            for item, result in pool.stream(items, decide=self._decide, describe=self._describe):
+            for item, result in pool.stream(
+                items, decide=self._decide, describe=self._describe, kin=attrgetter("held")
+            ):
                 self._read_ahead += result.read
                 rejected += len(result.rejected)
                 setting.on_rejected(result.rejected)

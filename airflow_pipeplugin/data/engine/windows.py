@@ -7,8 +7,9 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from airflow_pipeplugin.data.block import Block
+from airflow_pipeplugin.data.block import Block, Place
 from airflow_pipeplugin.data.columns import pick
 from airflow_pipeplugin.data.joining import join
 from airflow_pipeplugin.data.sources.base import Chunks
@@ -21,11 +22,15 @@ class Window:
     def __init__(self, blocks: Sequence[Block], seed: int | None) -> None:
         block = self._block = join([block for block in blocks if len(block) or block.bad] or blocks)
         self._order: Sequence[int] = range(len(block))
+        self._places = Block([], block.origins, block.locate)  # outlives the records
+        # In a shuffled window they come ahead of every record.
+        self._bad = [
+            replace(bad, origin=bisect_left(block.origins, bad.origin) if seed is None else 0) for bad in block.bad
+        ]
         if seed is not None:
             import numpy as np
 
             self._order = np.random.default_rng(seed).permutation(len(block)).data
-            block.bad = [replace(bad, origin=-1) for bad in block.bad]  # ahead of every record
             if not isinstance(block.data, list):
                 block.data = block.data.combine_chunks()  # or each slice would do it again
 
@@ -36,8 +41,12 @@ class Window:
         span = range(len(block))[grains.start * grain : grains.stop * grain]
         indexes = self._order[span.start : span.stop]
         stop = span.stop + (number == count - 1)
-        bad = [bad for bad in block.bad if span.start <= bisect_left(block.origins, bad.origin) < stop]
-        return Block(pick(block.data, indexes), [block.origins[index] for index in indexes], block.locate, bad)
+        bad = [replace(bad, origin=bad.origin - span.start) for bad in self._bad if span.start <= bad.origin < stop]
+        return Block(pick(block.data, indexes), range(len(span)), partial(_place, self._places, indexes), bad)
+
+
+def _place(window: Block, indexes: Sequence[int], index: int) -> Place:
+    return window.place(indexes[index])
 
 
 class Windows(Chunks):
@@ -65,6 +74,9 @@ class Windows(Chunks):
             blocks = [self._chunks.read(next(self._chunks.split(piece))) for piece in self._members(window)]
             self._kept[window] = Window(blocks, None if self._seed is None else derive(self._seed, window))
         return self._kept[window].slice(number, self._slices, self._grain)
+
+    def held_for(self, chunk: int) -> int | None:
+        return chunk // self._slices if self._slices > 1 else None
 
     def describe(self, chunk: int) -> str:
         first, *others = self._members(chunk // self._slices)

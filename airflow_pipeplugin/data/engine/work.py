@@ -34,6 +34,7 @@ class Item(NamedTuple):
     chunk: Any = None
     mark: Any = None  # what its inlet needs in order to commit it, as the chunk is let go before then
     cut_short: bool = False  # a failure follows its records
+    held: object = None  # see `Chunks.held_for`
 
 
 class Step(NamedTuple):

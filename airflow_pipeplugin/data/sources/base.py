@@ -46,6 +46,10 @@ class Chunks(ABC):
     def expect(self, chunks: int, mark: Any) -> None:  # noqa: B027
         """Before a resume: the mark that was saved after this many chunks of the current piece."""
 
+    def held_for(self, chunk: Any) -> object:
+        """Equal for chunks that are cut from one thing, which a worker reads once and holds. None for any other."""
+        return None
+
     @abstractmethod
     def read(self, chunk: Any) -> Block:
         """Fresh records, which the caller may change. Raises `InputChangedError` if a file has changed."""

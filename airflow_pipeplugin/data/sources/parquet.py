@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_pipeplugin.data.block import Block, Place, RecordError
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File
-from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.file_source import Chunk, FileChunks, FileSource
 from airflow_pipeplugin.data.sources.folders import PARQUET
 from airflow_pipeplugin.data.sources.row_groups import SLICE_BYTES, Reader, Rows, cut
 
@@ -71,6 +71,9 @@ class ParquetChunks(FileChunks):
 
     def parts(self, file: File, piece: int, start: int) -> Iterator[Rows]:
         return iter(self.pieces[file.path][piece][start:])
+
+    def held_for(self, chunk: Chunk) -> object:
+        return chunk.part and (chunk.files, chunk.part.groups)
 
     def read_part(self, file: File, part: Rows) -> Block:
         with _blaming(file):
