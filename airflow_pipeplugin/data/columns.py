@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
+from operator import countOf, itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -17,19 +19,33 @@ def to_records(data: Data) -> list[Any]:
 
 
 def to_columns(data: Data) -> dict[str, list[Any]]:
-    """A field that a record lacks is None."""
-    if not isinstance(data, list):
-        return dict(data.to_pydict())
-    return {name: [record.get(name) for record in data] for name in dict.fromkeys(chain.from_iterable(data))}
+    return transpose(data) if isinstance(data, list) else dict(data.to_pydict())
+
+
+def transpose(records: Sequence[Mapping[Any, Any]], check: Callable[[int], object] = int) -> dict[Any, list[Any]]:
+    """A field that a record lacks is None. `check` may refuse the number of fields before any column is built."""
+    width = len(records[0]) if records else 0
+    if width and countOf(map(type, records), dict) == countOf(map(len, records), width) == len(records):
+        check(width)
+        with suppress(KeyError):  # unless they differ in their names, each record is visited once
+            rows = map(itemgetter(*records[0]), records)
+            values = list(chain.from_iterable(rows) if width > 1 else rows)
+            return {name: values[number::width] for number, name in enumerate(records[0])}
+    names = dict.fromkeys(chain.from_iterable(records))
+    check(len(names))
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def pick(data: Data, indexes: Sequence[int]) -> Data:
     """A copy of some records, which keeps none of the others alive."""
+    is_run = isinstance(indexes, range) and indexes.step == 1
     if isinstance(data, list):
-        return [data[index] for index in indexes]
+        return data[indexes[0] : indexes[-1] + 1] if is_run and indexes else [data[index] for index in indexes]
     import numpy as np
     import pyarrow as pa
 
+    if is_run and indexes and data.num_columns:  # spares each worker the import of `pyarrow.compute`
+        return pa.Table.from_batches([pa.concat_batches(data.slice(indexes[0], len(indexes)).to_batches())])
     # Built from a buffer, because `pa.array` imports pandas.
     positions = pa.py_buffer(np.array(indexes, np.int64))
     return data.take(pa.Array.from_buffers(pa.int64(), len(indexes), [None, positions]))

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import reduce
 from itertools import accumulate, chain
+from operator import countOf
 from types import NoneType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from airflow_pipeplugin.data.columns import transpose
 from airflow_pipeplugin.data.sinks import foreign
 from airflow_pipeplugin.data.sinks.widening import ColumnError, check_key_count, inside, widen
 
@@ -33,16 +35,15 @@ def unfit(column: str, kind: object, error: Exception) -> ColumnError:
 
 
 def fields_of(dicts: Sequence[Mapping[str, Any]], column: str) -> dict[str, pa.Array]:
-    keys = dict.fromkeys(chain.from_iterable(dicts))
-    check_key_count(len(keys), column)
-    for key in keys:
+    fields = transpose(dicts, check=lambda count: check_key_count(count, column))
+    for key in fields:
         if not isinstance(key, str):
             raise ColumnError(column or str(key), f"has the key {key!r}, but keys must be text. Convert it with map().")
-    return {key: _array([each.get(key) for each in dicts], inside(column, key)) for key in keys}
+    return {key: _array(values, inside(column, key)) for key, values in fields.items()}
 
 
 def _array(values: list[Any], column: str) -> pa.Array:
-    found = dict.fromkeys(map(type, values))  # in order, so that an error is about the later one
+    found = _classes(values)
     has_nulls, classes = NoneType in found, [cls for cls in found if cls is not NoneType]
     if not classes:
         return pa.nulls(len(values))
@@ -59,6 +60,13 @@ def _array(values: list[Any], column: str) -> pa.Array:
     if fields := fields_of([value or {} for value in values] if has_nulls else values, column):
         return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=mask)
     return pa.array([None if value is None else {} for value in values], kind)
+
+
+def _classes(values: list[Any]) -> list[type]:
+    """In order, so that an error is about the later one. Counting is twice as fast as hashing."""
+    if values and countOf(map(type, values), first := type(values[0])) == len(values):
+        return [first]
+    return list(dict.fromkeys(map(type, values)))
 
 
 def _widest(kinds: Iterable[pa.DataType], column: str) -> pa.DataType:

@@ -28,9 +28,9 @@ def _way(cls: type) -> Callable[[Any], Any] | None:
         return str
     if issubclass(cls, Enum):
         return attrgetter("value")
-    if issubclass(cls, np.ma.MaskedArray):
-        return lambda array: array.tolist()
     if issubclass(cls, np.ndarray):
+        if cls is not np.ndarray and issubclass(cls, np.ma.MaskedArray):  # `np.ma` is loaded on first use
+            return lambda array: array.tolist()
         return lambda array: np.asarray(array) if array.ndim else array[()]
     if issubclass(cls, np.datetime64 | np.timedelta64):
         return lambda time: time.item() if np.datetime_data(time.dtype)[0] in _UNITS_ARROW_LACKS else time

@@ -55,6 +55,8 @@ class ItemChunks(Chunks):
 
 def _copy(records: list[Record]) -> list[Record]:
     """A function that changes a record must change neither the next pass nor another mention of the same dict."""
+    if codec.are_flat_records(records):
+        return list(map(dict.copy, records))
     try:
         return [pickle.loads(pickle.dumps(record)) for record in records]  # several times faster than deepcopy
     except (pickle.PicklingError, AttributeError, TypeError):
