@@ -6,9 +6,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.arguments import Names, as_name, as_names, as_seconds, whole_number
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.analyzer import analyze_job, analyze_steps
 from airflow_pipeplugin.plan.calls import CONTEXT, name_of
@@ -126,7 +128,8 @@ class Job:
         logical_date: datetime.datetime | None = None,
     ) -> "Run":
         """Run here, with no retries. The same `run_id` resumes a run, and none starts a new one."""
-        from airflow_pipeplugin.runtime.local import run_job
+        with collector_paused():
+            from airflow_pipeplugin.runtime.local import run_job
 
         return run_job(
             self._compile_valid(),
@@ -146,9 +149,10 @@ class Job:
 
     def _compile_valid(self) -> CompiledJob:
         compiled = self.compile()
-        if errors := [finding for finding in analyze_job(compiled) if finding.severity == "error"]:
+        findings = analyze_job(compiled)
+        if errors := [finding for finding in findings if finding.severity == "error"]:
             raise InvalidJobError(self.name, errors)
-        return compiled
+        return replace(compiled, warnings=findings)
 
     def _show_to_inspector(self) -> None:
         if (jobs := _inspected.get()) is not None:

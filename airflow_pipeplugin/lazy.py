@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
+from airflow_pipeplugin.collector import collector_paused
+
 _EXPORT = re.compile(r"^from ([\w.]+) import (\w+) as \2$", re.MULTILINE)
 
 
@@ -17,7 +19,8 @@ def lazy_exports(package: str) -> tuple[list[str], Callable[[str], object], Call
     def load(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(import_module(homes[name]), name)
+        with collector_paused():
+            value = getattr(import_module(homes[name]), name)
         setattr(module, name, value)
         return value
 

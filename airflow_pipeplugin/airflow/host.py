@@ -54,7 +54,7 @@ class AirflowHost:
 
     def known(self) -> dict[str, Any] | None:
         """A clear forgets it, as the way out for a task whose workspace was deleted."""
-        stored: Any = self._store.get(PROGRESS)
+        stored: Any = self._earlier_token and self._store.get(PROGRESS)  # a first attempt is spared the request
         return stored["progress"] if stored and stored["round"] == self.round else None
 
     def report(self, note: "Attempt") -> None:
@@ -73,4 +73,8 @@ class AirflowHost:
 
     @cached_property
     def _token(self) -> str:
-        return str(self._store.get(TOKEN) or secrets.token_hex(8))
+        return str(self._earlier_token or secrets.token_hex(8))
+
+    @cached_property
+    def _earlier_token(self) -> object:
+        return self._store.get(TOKEN)

@@ -104,8 +104,9 @@ class DataWorkerOperator(JobTaskOperator):
         name = kwargs["task_id"].rpartition(".")[2]
         job = Job(name, seed=seed, workspace=workspace, allow_pickle=allow_pickle, commit_every=commit_every)
         job.init.add(DATASET, pipe, workers=workers, version=version)
-        job.check()
-        compiled = job.compile()  # under `pipeplugin check`, checking an ill-formed job gives an empty stand-in
+        compiled = job.check()
+        if not compiled.plan.tasks:  # under `pipeplugin check`, an ill-formed job gives an empty stand-in
+            compiled = job.compile()
         (task,) = compiled.plan.tasks
         kwargs = {**options.task_options(compiled, task), **kwargs}
         kwargs["outlets"] = options.with_sink_outlet(task, kwargs.get("outlets"))

@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.data.references import Blob
 from airflow_pipeplugin.data.stages.base import Function, Stage, leaves
 from airflow_pipeplugin.data.stages.batch import Batch
@@ -124,7 +125,8 @@ class Pipe:
 
     def run(self, *, workers: int = 1, workspace: Path | None = None, run_id: str | None = None) -> Dataset:
         """Run the pipe as a job of one task. The same `run_id` resumes."""
-        from airflow_pipeplugin.job import Job
+        with collector_paused():
+            from airflow_pipeplugin.job import Job
 
         if self.sink is None:
             raise ValueError("this pipe has no sink: end it with write_parquet() or write_jsonl(), or iterate over it")
@@ -143,7 +145,8 @@ class Pipe:
 
     def open(self, setting: Setting, state: dict[str, Any] | None = None) -> Feeding | Writing:
         """Start a pass, or carry on from a saved one."""
-        from airflow_pipeplugin.data.engine.streams import Feeding, Writing
+        with collector_paused():
+            from airflow_pipeplugin.data.engine.streams import Feeding, Writing
 
         return (Feeding if self.sink is None else Writing)(self, setting, state)
 

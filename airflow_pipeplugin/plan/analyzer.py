@@ -1,10 +1,9 @@
 """Finds every data-flow mistake of a plan in one pass, without running any of the user's code."""
 
-import gc
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.calls import Call
 from airflow_pipeplugin.plan.checks.conflicts import shared_sinks, unordered_writers
@@ -34,18 +33,6 @@ def analyze_steps(root: Step) -> list[Finding]:
     return _Analyzer(plan, lambda task: root.calls).run()
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Analysis keeps what it allocates until it ends, so collections would only walk a large job again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _Analyzer(Walker):
     def __init__(self, plan: pb.Plan, calls_of: Callable[[pb.Task], Sequence[Call]]) -> None:
         self._plan, self._calls_of = plan, calls_of
@@ -54,7 +41,7 @@ class _Analyzer(Walker):
         self._seen: dict[str, pb.Task] = {}
         self._task_id, self._task_bytes = "", 0  # of the task that is being walked
 
-    @_collector_paused()
+    @collector_paused()
     def run(self) -> list[Finding]:
         plan = self._plan
         if not _JOB_NAME.fullmatch(plan.name):

@@ -11,6 +11,7 @@ from airflow_pipeplugin.plan import plan_pb2 as pb
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.pipe import Pipe
     from airflow_pipeplugin.plan.calls import Call
+    from airflow_pipeplugin.plan.findings import Finding
 
 GROUPS = ("init", "epoch", "download", "exit")
 STOP = "stop"  # the group of the stop conditions
@@ -43,6 +44,7 @@ class CompiledJob:
     workspace: str | None
     allow_pickle: bool
     commit_every: float
+    warnings: "Sequence[Finding]" = ()  # once it has been checked
 
     @cached_property
     def tasks(self) -> dict[str, pb.Task]:

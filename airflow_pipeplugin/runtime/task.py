@@ -8,9 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from airflow_pipeplugin.data.dataset import datasets_relative_to
-from airflow_pipeplugin.plan.analyzer import analyze_job
 from airflow_pipeplugin.plan.model import CompiledJob, required_inputs
-from airflow_pipeplugin.plan.printer import print_plan
 from airflow_pipeplugin.runtime.assignment import Assignment
 from airflow_pipeplugin.runtime.execution import execute
 from airflow_pipeplugin.runtime.fingerprint.task import Fingerprint, code_of
@@ -43,7 +41,8 @@ def start_run(
     given = {"params": {**given["params"], **(params or {})}, "max_epochs": max_epochs or given["max_epochs"]}
     stored_inputs = dict(earlier.inputs) if earlier else {}
     _check_names(compiled, params or {}, inputs or {}, stored_inputs)
-    folder.storage.probe()
+    if not earlier:
+        folder.storage.probe()
     for name, value in (inputs or {}).items():
         with datasets_relative_to(folder.workspace):
             pieces, digest = encode_blob(value, name, compiled.allow_pickle)
@@ -61,10 +60,9 @@ def start_run(
         params={name: given["params"].get(name, default) for name, default in compiled.params.items()},
         overrides=given,
         inputs=stored_inputs,
-        warnings=[vars(finding) for finding in analyze_job(compiled)],
+        warnings=[vars(finding) for finding in compiled.warnings],
     )
-    folder.storage.write("plan.pb", plan.SerializeToString(deterministic=True))
-    folder.storage.write("plan.txt", print_plan(plan).encode(), durable=False)
+    folder.write_plan(plan)
     folder.write_record(record)
     return record
 

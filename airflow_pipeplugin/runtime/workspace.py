@@ -12,6 +12,7 @@ import xxhash
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import STOP
+from airflow_pipeplugin.plan.printer import print_plan
 from airflow_pipeplugin.state.journal import Journal
 from airflow_pipeplugin.state.storage import Storage
 
@@ -147,10 +148,21 @@ class RunFolder:
         )
 
     def write_record(self, record: RunRecord) -> None:
-        self.storage.write("run.json", _as_json(record))
+        self._update("run.json", _as_json(record))
 
     def plan(self) -> pb.Plan:
         return pb.Plan.FromString(self.storage.read("plan.pb"))
+
+    def write_plan(self, plan: pb.Plan) -> None:
+        self._update("plan.pb", plan.SerializeToString(deterministic=True))
+        self._update("plan.txt", print_plan(plan).encode(), durable=False)
+
+    def _update(self, name: str, data: bytes, *, durable: bool = True) -> None:
+        """A resume mostly finds the same bytes, and is then spared the syncs."""
+        with suppress(FileNotFoundError):
+            if self.storage.read(name) == data:
+                return
+        self.storage.write(name, data, durable)
 
     def memory(self, task_id: str) -> Storage:
         """What a task remembers across the runs of this DAG."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from functools import partial
@@ -44,6 +45,8 @@ class Assembly:
     def __init__(
         self, pipe: Pipe, setting: Setting, state: State | None, *, label: str = "", outer: Assembly | None = None
     ) -> None:
+        # Arrow reads this as it is imported. Its own allocator is no faster here, and holds 20 MB more in each worker.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         self.pipe, self.setting, self._label = pipe, setting, label
         self._root: Assembly = outer._root if outer else self
         skipping = pipe.error_limit is not None or (outer is not None and outer.limit.skipping)

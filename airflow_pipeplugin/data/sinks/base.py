@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, cast
 
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.data.block import Block, Record
 from airflow_pipeplugin.data.references import Blob
 from airflow_pipeplugin.data.stream import Setting
@@ -48,6 +49,7 @@ class Format(Protocol):
         """A published file in a wider schema. Only a format that has schemas needs this."""
 
 
+@collector_paused()
 def load_format(extension: str) -> Format:
     return cast(Format, import_module(f"{__package__}.{extension}"))
 
