@@ -48,7 +48,11 @@ class Contender:
 
     @property
     def python(self) -> str:
-        return sys.executable if ".ours" in self.function or self.function == "wide.plain" else PEERS_PYTHON
+        return PEERS_PYTHON if self.is_peer else sys.executable
+
+    @property
+    def is_peer(self) -> bool:
+        return ".ours" not in self.function and not self.function.startswith("floors.")
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,6 @@ class Row:
     options: Callable[[], dict[str, Any]]
     digest: Callable[[Path], Any] | None = None  # of what a contender left in its folder
     memory: bool = False
-
-    @property
-    def has_peers(self) -> bool:
-        return any(contender.python == PEERS_PYTHON for contender in self.contenders)
 
 
 def run_once(row: Row, contender: Contender, *, watch_memory: bool = False) -> Measurement:
@@ -99,7 +99,7 @@ def peak_memory(process: "subprocess.Popen[Any]") -> int:
 def measure(row: Row, repeats: int) -> dict[str, dict[str, Any]]:
     """A first round warms the caches and watches memory, which disturbs timing. The timed rounds alternate."""
     first = {each.name: run_once(row, each, watch_memory=row.memory) for each in row.contenders}
-    checks = {name: measurement.get("check") for name, measurement in first.items()}
+    checks = {name: measurement["check"] for name, measurement in first.items() if "check" in measurement}
     if len({json.dumps(check) for check in checks.values()}) > 1:
         raise RuntimeError(f"the outputs of {row.title!r} differ: {checks}")
     timed = Row(row.title, row.contenders, row.options)

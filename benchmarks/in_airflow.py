@@ -37,22 +37,37 @@ print(time.perf_counter() - start)
 Seconds = dict[str, float]  # by the title of a row
 
 
-def run(airflow: Airflow, title: str, source: str, outputs: set[str], dag_id: str) -> Seconds:
-    """From the run's start to its end, by Airflow's own record."""
-    started = airflow.trigger(dag_id, conf={"source": source})
+def quiet_airflow(home: Path, dags: Path) -> Airflow:
+    """One that parses each file once, and has none of the variables that would slow its tasks."""
+    config = {"dag_processor.min_file_process_interval": 10**6}
+    airflow = Airflow(home, dags, config=config, env={"PYTHONPATH": str(ROOT)})
+    for name in os.environ.keys() - ENVIRONMENT.keys():
+        airflow.env.pop(name, None)
+    return airflow
+
+
+def timed_run(airflow: Airflow, dag_id: str, **params: str) -> tuple[str, float]:
+    """The run's id, and the seconds from its start to its end by Airflow's own record."""
+    os.sync()
+    started = airflow.trigger(dag_id, conf=params)
     if started.wait() != "success":
         errors = [line["error_detail"] for line in started.log() if line.get("error_detail")]
         raise RuntimeError(f"{dag_id} failed: {errors}")
+    record = airflow.api("GET", started.path)
+    start, end = (datetime.fromisoformat(record[name]) for name in ("start_date", "end_date"))
+    return started.run_id, (end - start).total_seconds()
+
+
+def run(airflow: Airflow, title: str, source: str, outputs: set[str], dag_id: str) -> Seconds:
+    run_id, seconds = timed_run(airflow, dag_id, source=source)
     if dag_id == "ours":
-        best = open_run(airflow.workspace, dag_id, started.run_id)["best"]
+        best = open_run(airflow.workspace, dag_id, run_id)["best"]
     else:
-        best = json.loads((airflow.home / dag_id / started.run_id / "best.json").read_text())
+        best = json.loads((airflow.home / dag_id / run_id / "best.json").read_text())
     outputs.add(json.dumps(best))
     if len(outputs) > 1:
         raise RuntimeError(f"the outputs of {title!r} differ: {outputs}")
-    record = airflow.api("GET", started.path)
-    start, end = (datetime.fromisoformat(record[name]) for name in ("start_date", "end_date"))
-    return {title: (end - start).total_seconds()}
+    return {title: seconds}
 
 
 def parse_in_the_processor(airflow: Airflow, dag_id: str) -> Seconds:
@@ -84,16 +99,14 @@ def compare(measure: Callable[[str], Seconds], repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--megabytes", type=int, default=100)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder)
         tiny = write_jsonl(data / "tiny", documents(), megabytes=0.1, files=2)
         sources = {"Airflow run, 0.1 MB": tiny, f"Airflow run, {args.megabytes} MB": corpus(data, args.megabytes)}
-        airflow = Airflow(data / "airflow", DAGS, env={"PYTHONPATH": str(ROOT)})
-        for name in os.environ.keys() - ENVIRONMENT.keys():  # those that would slow both sides
-            airflow.env.pop(name, None)
+        airflow = quiet_airflow(data / "airflow", DAGS)
         print(HEADER)
         with airflow:
             for dag_id in CONTENDERS:

@@ -46,3 +46,14 @@ def write_jsonl(folder: Path, records: Iterator[dict[str, Any]], *, megabytes: f
 def corpus(data: Path, megabytes: int) -> str:
     """Eight files, because some peers share out their work by file."""
     return write_jsonl(data / f"corpus-{megabytes}", documents(), megabytes=megabytes, files=8)
+
+
+def repeated(folder: Path, times: int) -> str:
+    """A folder with several links to each file of this one."""
+    large = folder.with_name(f"{folder.name}-x{times}")
+    if not large.exists():
+        large.mkdir()
+        for copy in range(times):
+            for path in folder.iterdir():
+                (large / f"{copy}-{path.name}").hardlink_to(path)
+    return str(large)

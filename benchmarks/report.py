@@ -21,6 +21,8 @@ def table_rows(title: str, row: dict[str, dict[str, Any]]) -> str:
         also = f"peak {measurement['peak'] / 1e6:,.0f} MB" if measurement["peak"] else ""
         if "bytes" in measurement:
             also = f"{measurement['bytes']:,.0f} bytes a step"
+        if "share" in measurement:
+            also = f"commits take {measurement['share']:.2%}"
         spread = f"{duration(min(times))} to {duration(max(times))}"
         ratio = f"{median(times) / ours:.2f}x" if lines else ""
         lines.append(f"| {'' if lines else title} | {name} | {duration(median(times))} | {spread} | {ratio} | {also} |")

@@ -10,7 +10,7 @@ import xxhash
 from benchmarks.harness import OUT, Contender, Row
 from benchmarks.inputs import corpus
 
-OURS = "pipeplugin"
+OURS, BARE = "pipeplugin", "a bare loop"
 
 
 def parquet_digest(*columns: str) -> Callable[[Path], tuple[int, int]]:
@@ -39,6 +39,8 @@ def prepare_rows(data: Path) -> Iterator[Row]:
 
     def row(title: str, contenders: list[Contender], megabytes: int, *columns: str, **options: str) -> Row:
         digest = parquet_digest(*columns or ("id", "text", "size"))
+        floor = [] if options.get("variant") == "dedup" else [Contender(BARE, "floors.prepare")]
+        contenders = contenders + floor
         return Row(title, contenders, lambda: {"source": corpus(data, megabytes), "out": OUT} | options, digest, True)
 
     yield row("Prepare 200 MB", fast + others, 200)
@@ -55,10 +57,9 @@ def feed_rows() -> Iterator[Row]:
         Contender("Grain", "feed.grain"),
     ]
     tuned = [Contender(f"{name}, tuned", f"feed.{name}", {"tuned": True}) for name in ("torch", "torchdata")]
-    yield Row(
-        "Feed 20,000 small batches", [ours, spdl, *tuned, *defaults], lambda: {"kind": "small", "batches": 20_000}
-    )
-    yield Row("Feed 1,000 image batches", [ours, spdl, *defaults], lambda: {"kind": "large", "batches": 1000})
+    others = [*defaults, Contender(BARE, "floors.feed")]
+    yield Row("Feed 20,000 small batches", [ours, spdl, *tuned, *others], lambda: {"kind": "small", "batches": 20_000})
+    yield Row("Feed 1,000 image batches", [ours, spdl, *others], lambda: {"kind": "large", "batches": 1000})
 
 
 def checkpoint_rows() -> Iterator[Row]:
@@ -68,7 +69,8 @@ def checkpoint_rows() -> Iterator[Row]:
         Contender("torchdata", "checkpoint.torchdata"),
     ]
     for kind, title in {"dict": "a 100,000-key dict", "array": "a 64 MB array", "set": "a set of a million"}.items():
-        yield Row(f"Checkpoint {title}", contenders, lambda kind=kind: {"kind": kind, "out": OUT})
+        floor = [Contender(BARE, "floors.set_checkpoint")] if kind == "set" else []
+        yield Row(f"Checkpoint {title}", contenders + floor, lambda kind=kind: {"kind": kind, "out": OUT})
 
 
 def resume_rows(data: Path) -> Iterator[Row]:

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from benchmarks.inputs import MB, documents, write_jsonl
+from benchmarks.inputs import MB, documents, repeated, write_jsonl
 
+LARGEST_MEGABYTES = 100
 Maker = Callable[[Path, float], object]  # fills a folder with about so many megabytes
 
 
@@ -88,8 +89,9 @@ SHAPES: dict[str, tuple[str, Maker]] = {
 
 
 def shape(data: Path, name: str, megabytes: float) -> dict[str, str]:
-    kind, make = SHAPES[name]
-    folder = data / f"{name}-{megabytes}".replace(" ", "-")
+    """Above `LARGEST_MEGABYTES`, the same files come several times."""
+    (kind, make), made = SHAPES[name], min(megabytes, LARGEST_MEGABYTES)
+    folder = data / f"{name}-{made}".replace(" ", "-")
     if not folder.exists():
-        make(folder, megabytes)
-    return {"source": str(folder), "kind": kind}
+        make(folder, made)
+    return {"source": repeated(folder, int(megabytes // made)) if megabytes > made else str(folder), "kind": kind}

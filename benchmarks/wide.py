@@ -1,18 +1,26 @@
-"""`python -m benchmarks.wide [WORD ...]` times every feature on tiny, usual and large inputs, as whole processes."""
+"""`python -m benchmarks.wide [WORD ...]` times every feature at three sizes, locally and in Airflow."""
 
 import argparse
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.harness import OUT, ROOT, Contender, Row, run_once
+from airflow_pipeplugin import open_run
+from benchmarks.contenders.wide import outcome
+from benchmarks.harness import OUT, ROOT, Contender, Measurement, Row, run_once
+from benchmarks.in_airflow import quiet_airflow, timed_run
 from benchmarks.report import duration
 from benchmarks.shapes import SHAPES, shape
+from demo.services import Airflow
 
-MEGABYTES = (0.02, 10, 100)
+TINY, USUAL, LARGE = 0.02, 100, 1000  # megabytes
+HEADER = (
+    "| work | 20 kB | 100 MB | 1 GB | in Airflow, 20 kB | in Airflow, 1 GB | a plain script, 100 MB |\n"
+    "|---|--:|--:|--:|--:|--:|--:|"
+)
 PUBLIC_FILES = {"banking77_train.csv": "csv", "gsm8k_train.jsonl": "jsonl", "shakespeare.txt": "text"}
 STAGES = {
     "documents": [
@@ -29,71 +37,125 @@ FEEDS = {
     "Parquet": ["batch", "shuffle, batch"],
     "token arrays": ["shuffle, pack, batch"],
 }
-OTHERS = {
-    "from_items": Contender("", "wide.ours_items"),
-    "from_chunks": Contender("", "wide.ours_chunks"),
-    "feed an indexed Loader": Contender("", "wide.ours_loader"),
-    "feed an iterable Loader": Contender("", "wide.ours_loader", {"iterable": True}),
-    "feed from_dataset": Contender("", "wide.ours_loader", {"as_pipe": True}),
-    "a queue of 1 kB records": Contender("", "wide.ours_queue"),
-    "a blob through five epochs": Contender("", "wide.ours_blobs"),
-    "check, ten tasks for each MB": Contender("", "wide.ours_check"),
+SINKS = {"write_jsonl": {"sink": "jsonl"}, "dedup, 4 shards": {"stage": "dedup", "shards": 4}}
+OTHERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "from_items": ("items", {}),
+    "from_chunks": ("chunks", {}),
+    "feed an indexed Loader": ("loading", {}),
+    "feed an iterable Loader": ("loading", {"iterable": True}),
+    "feed from_dataset": ("loading", {"as_pipe": True}),
+    "a queue of 1 kB records": ("queueing", {}),
+    "a blob through five epochs": ("passing_blobs", {}),
 }
-MAP, PLAIN = Contender("", "wide.ours_sink"), Contender("", "wide.plain")
+CHECK = "check, ten tasks for each MB"
+DAG_FILE = """# An Airflow DAG.
+from benchmarks.contenders.wide import {job}
+dag = {job}(**{options!r}).to_dag(dag_id={dag_id!r})
+"""
 
-Case = tuple[str, Contender, Callable[[float], dict[str, Any]]]
+
+class Case(NamedTuple):
+    title: str
+    job: str  # a function of `benchmarks.contenders.wide`
+    given: dict[str, Any]
+    input: Callable[[float], dict[str, Any]]
+
+    def options(self, megabytes: float) -> dict[str, Any]:
+        return self.given | self.input(megabytes)
 
 
 def cases(data: Path) -> Iterator[Case]:
     for name in SHAPES:
-        yield f"{name}: map", MAP, partial(shape, data, name)
-    for function, stages, verb in (("wide.ours_sink", STAGES, ""), ("wide.ours_feed", FEEDS, "feed ")):
+        yield Case(f"{name}: map", "writing", {}, partial(shape, data, name))
+    for job, stages, verb in (("writing", STAGES, ""), ("feeding", FEEDS, "feed ")):
         for name in stages:
             for stage in stages[name]:
-                yield f"{name}: {verb}{stage}", Contender("", function, {"stage": stage}), partial(shape, data, name)
-    for title, options in {
-        "write_jsonl": {"sink": "jsonl"},
-        "dedup, 4 shards": {"stage": "dedup", "shards": 4},
-    }.items():
-        yield f"documents: {title}", Contender("", "wide.ours_sink", options), partial(shape, data, "documents")
-    for title, contender in OTHERS.items():
-        yield title, contender, lambda megabytes: {"megabytes": megabytes}
+                yield Case(f"{name}: {verb}{stage}", job, {"stage": stage}, partial(shape, data, name))
+    for title, given in SINKS.items():
+        yield Case(f"documents: {title}", "writing", given, partial(shape, data, "documents"))
+    for title, (job, given) in OTHERS.items():
+        yield Case(title, job, given, lambda megabytes: {"megabytes": megabytes})
 
 
-def public_files(data: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def public_cases(data: Path) -> Iterator[Case]:
     for name, kind in PUBLIC_FILES.items():
         if (path := ROOT.parent / "shared/data" / name).exists():
             (data / name).mkdir(exist_ok=True)
-            (data / name / name).write_bytes(path.read_bytes())
-            yield name, {"source": str(data / name), "kind": kind}
+            shutil.copyfile(path, data / name / name)
+            yield Case(name, "writing", {"source": str(data / name), "kind": kind}, lambda _: {})
+
+
+def as_process(function: str, options: dict[str, Any]) -> Measurement:
+    contender = Contender(function, function)
+    return run_once(Row(function, [contender], lambda: options | {"out": OUT}), contender)
+
+
+def in_airflow(airflow: Airflow, dag_id: str) -> Measurement:
+    run_id, seconds = timed_run(airflow, dag_id)
+    check = outcome(open_run(airflow.workspace, "wide", run_id, dag_id))
+    shutil.rmtree(airflow.workspace)
+    return {"seconds": seconds, "check": check}
+
+
+def measure(runs: list[tuple[Case, float]], scratch: Path) -> dict[Any, str]:
+    """Times by case, size and way. Airflow starts only after the local runs, which it would disturb."""
+    times, checks, dags = {}, {}, {}
+
+    def note(case: Case, megabytes: float, way: str, measurement: Measurement) -> None:
+        times[case.title, megabytes, way] = duration(measurement["seconds"])
+        if checks.setdefault((case.title, megabytes), measurement["check"]) != measurement["check"]:
+            raise RuntimeError(f"{case.title!r} at {megabytes} MB gives another count in the {way} run")
+
+    (scratch / "dags").mkdir()
+    for number, (case, megabytes) in enumerate(runs):
+        options = case.options(megabytes)
+        note(case, megabytes, "local", as_process("wide.ours", options | {"job": case.job}))
+        if megabytes == USUAL and options.keys() == {"source", "kind"}:
+            note(case, megabytes, "plain", as_process("floors.plain_map", options))
+        if megabytes != USUAL or case.title in PUBLIC_FILES:
+            dags[dag_id := f"wide_{number}"] = case, megabytes
+            (scratch / f"dags/{dag_id}.py").write_text(DAG_FILE.format(job=case.job, options=options, dag_id=dag_id))
+    if dags:
+        with quiet_airflow(scratch / "airflow", scratch / "dags") as airflow:
+            for dag_id in dags:
+                airflow.wait_for_dag(dag_id)
+            in_airflow(airflow, next(iter(dags)))  # warms the services up
+            for dag_id, (case, megabytes) in dags.items():
+                note(case, megabytes, "Airflow", in_airflow(airflow, dag_id))
+    return times
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
-    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the inputs between runs")
     args = parser.parse_args()
-
-    def timed(contender: Contender, options: dict[str, Any]) -> float:
-        row = Row(contender.function, [contender], lambda: options | {"out": OUT})
-        return median(run_once(row, contender)["seconds"] for _ in range(args.repeats))
 
     def wanted(title: str) -> bool:
         return any(word in title for word in args.words)
 
     with tempfile.TemporaryDirectory() as scratch:
-        data = args.data or Path(scratch)
-        print("| work | 20 kB | 10 MB | 100 MB | a plain script, 100 MB |\n|---|--:|--:|--:|--:|")
-        for title, contender, options in cases(data):
-            if wanted(title):
-                times = [duration(timed(contender, options(megabytes))) for megabytes in MEGABYTES]
-                plain = duration(timed(PLAIN, options(MEGABYTES[-1]))) if contender is MAP else ""
-                print(f"| {title} | {' | '.join(times)} | {plain} |", flush=True)
-        print("\n| public file | map | a plain script |\n|---|--:|--:|")
-        for name, files in public_files(data):
-            if wanted(name):
-                print(f"| {name} | {duration(timed(MAP, files))} | {duration(timed(PLAIN, files))} |", flush=True)
+        data, sizes = args.data or Path(scratch), (TINY, USUAL, LARGE)
+        made, public = ([case for case in each(data) if wanted(case.title)] for each in (cases, public_cases))
+        runs = [(case, size) for case in made for size in sizes]
+        times = measure(runs + [(case, USUAL) for case in public], Path(scratch))
+
+        def line(case: Case, *columns: tuple[float, str]) -> str:
+            return f"| {case.title} | {' | '.join(times.get((case.title, *column), '') for column in columns)} |"
+
+        print(HEADER)
+        for case in made:
+            print(
+                line(
+                    case, *((size, "local") for size in sizes), (TINY, "Airflow"), (LARGE, "Airflow"), (USUAL, "plain")
+                )
+            )
+        if wanted(CHECK):
+            checks = (duration(as_process("wide.ours_check", {"megabytes": size})["seconds"]) for size in sizes)
+            print(f"| {CHECK} | {' | '.join(checks)} |  |  |  |")
+        print("\n| public file | map | in Airflow | a plain script |\n|---|--:|--:|--:|")
+        for case in public:
+            print(line(case, *((USUAL, way) for way in ("local", "Airflow", "plain"))))
 
 
 if __name__ == "__main__":

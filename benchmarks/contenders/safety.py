@@ -1,5 +1,10 @@
-"""Our own jobs with the default commits and with none. Each lasts long enough for several commits."""
+"""Our own jobs with the default commits and with none. Each lasts long enough for several commits.
 
+Two runs differ by more than commits cost, so each also reports the `share` of its time in which it was committing.
+"""
+
+import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +18,35 @@ def job_with(commits: bool) -> Any:
     return Job("safety") if commits else Job("safety", commit_every=10**6)
 
 
-def ours_prepare(source: str, out: str, commits: bool) -> None:
+def run(job: Any, out: str) -> tuple[Any, float]:
+    """Counts the time for which a commit holds the task, and the CPU time of the thread that writes it."""
+    from airflow_pipeplugin.runtime.saver import Saver
+    from airflow_pipeplugin.state.journal import Journal
+
+    spent: list[float] = []
+
+    def counted(function: Callable[..., None], clock: Callable[[], float]) -> Callable[..., None]:
+        def call(*args: Any, **options: Any) -> None:
+            start = clock()
+            function(*args, **options)
+            spent.append(clock() - start)
+
+        return call
+
+    Saver.commit = counted(Saver.commit, time.perf_counter)
+    Journal._write_beside = counted(Journal._write_beside, time.thread_time)
+    start = time.perf_counter()
+    return job.run(workspace=out), sum(spent) / (time.perf_counter() - start)
+
+
+def ours_prepare(source: str, out: str, commits: bool) -> dict[str, float]:
     from airflow_pipeplugin import read_jsonl
 
     job = job_with(commits)
     pipe = read_jsonl(source).filter(keep).map(clean).map(clean).map(clean).map(clean).dedup("text")
     job.download.add("corpus", pipe.write_parquet(), workers=WORKERS)
-    job.run(workspace=out)
+    done, share = run(job, out)
+    return {"check": len(done["corpus"]), "share": share}
 
 
 def ours_train(out: str, commits: bool) -> dict[str, float]:
@@ -35,4 +62,5 @@ def ours_train(out: str, commits: bool) -> dict[str, float]:
             state.weights += record["step"]
         return float(state.weights[0])
 
-    return {"check": job.run(workspace=out)["total"]}
+    done, share = run(job, out)
+    return {"check": done["total"], "share": share}

@@ -1,45 +1,29 @@
-"""Each feature of ours on a folder of files, and a plain one-process script to set the scale."""
+"""A job for each feature of ours. Each has a blob `result`, which is a count or a dataset."""
 
-import os
 import time
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 Record = dict[str, Any]
 
 
+def ours(job: str, out: str, **options: Any) -> dict[str, int]:
+    return {"check": outcome(globals()[job](**options).run(workspace=out))}
+
+
+def outcome(run: Any) -> int:
+    result = run["result"]
+    return len(result) if isinstance(result, Sized) else int(result)
+
+
+def new_job(**options: Any) -> Any:
+    from airflow_pipeplugin import Job
+
+    return Job("wide", **options)
+
+
 def tag(record: Record) -> Record:
     return {**record, "fields": len(record)}
-
-
-def plain(source: str, kind: str, out: str) -> dict[str, int]:
-    """The standard library's readers, and pyarrow's writer."""
-    import csv
-    import gzip
-    import json
-
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def read(path: str) -> Iterator[Record]:
-        if kind == "parquet":
-            for batch in pq.ParquetFile(path).iter_batches(2000):
-                yield from batch.to_pylist()
-            return
-        with (gzip.open if path.endswith(".gz") else open)(path, "rt") as file:
-            if kind == "text":
-                yield from ({"text": line.rstrip("\n")} for line in file)
-            else:
-                yield from csv.DictReader(file) if kind == "csv" else map(json.loads, file)
-
-    records = (tag(record) for name in sorted(os.listdir(source)) for record in read(f"{source}/{name}"))
-    table, count = pa.Table.from_pylist(list(islice(records, 2000))), 0
-    with pq.ParquetWriter(f"{out}/out.parquet", table.schema) as writer:
-        while table:
-            writer.write_table(table)
-            table, count = pa.Table.from_pylist(list(islice(records, 2000)), table.schema), count + len(table)
-    return {"check": count}
 
 
 def read(source: str, kind: str) -> Any:
@@ -73,106 +57,104 @@ def stages(source: str) -> dict[str, Callable[[Any], Any]]:
     }
 
 
-def ours_sink(
-    source: str, kind: str, out: str, stage: str = "map", sink: str = "parquet", shards: int = 1
-) -> dict[str, int]:
-    from airflow_pipeplugin import Job
-
-    job, pipe = Job("wide"), stages(source)[stage](read(source, kind))
-    job.download.add("records", getattr(pipe, f"write_{sink}")(), workers=2, shards=shards)
-    return {"check": len(job.run(workspace=out)["records"])}
+def writing(source: str, kind: str, stage: str = "map", sink: str = "parquet", shards: int = 1) -> Any:
+    job, pipe = new_job(), stages(source)[stage](read(source, kind))
+    job.download.add("result", getattr(pipe, f"write_{sink}")(), workers=2, shards=shards)
+    return job
 
 
-def ours_feed(source: str, kind: str, out: str, stage: str, pause: float = 0) -> dict[str, int]:
-    from airflow_pipeplugin import Job
+def counting(feed: Callable[[], Any], pause: float = 0) -> Any:
+    job = new_job()
 
-    job = Job("wide")
-
-    @job.download.task
-    def count(ctx: Any) -> int:
+    @job.download.task(version="1")
+    def result(ctx: Any) -> int:
         state = ctx.resume(count=0)
-        for _ in ctx.feed(stages(source)[stage](read(source, kind)), workers=2):
+        for _ in ctx.feed(feed(), workers=2):
             state.count += 1
             if pause:
                 time.sleep(pause)
         return int(state.count)
 
-    return {"check": job.run(workspace=out)["count"]}
+    return job
 
 
-def ours_items(megabytes: float, out: str) -> None:
+def feeding(source: str, kind: str, stage: str, pause: float = 0) -> Any:
+    return counting(lambda: stages(source)[stage](read(source, kind)), pause)
+
+
+def numbered(start: int, count: int) -> list[Record]:
+    return [{"id": number, "text": f"{number:090}"} for number in range(start, start + count)]
+
+
+def items(megabytes: float) -> Any:
     """The items are a blob, because a task's constants may take only 64 MiB."""
-    from airflow_pipeplugin import Blob, Job, from_items
+    from airflow_pipeplugin import Blob, from_items
 
-    job = Job("wide", external=["items"])
-    job.download.add("records", from_items(Blob("items")).map(tag).write_parquet(), workers=2)
-    items = [{"id": number, "text": f"{number:090}"} for number in range(int(megabytes * 10_000))]
-    job.run(workspace=out, inputs={"items": items})
+    job = new_job()
+    job.init.task(name="items")(lambda: numbered(0, int(megabytes * 10_000)))
+    job.download.add("result", from_items(Blob("items")).map(tag).write_parquet(), workers=2)
+    return job
 
 
-def ours_chunks(megabytes: float, out: str) -> None:
+def chunks(megabytes: float) -> Any:
     from airflow_pipeplugin import from_chunks
 
-    def read_chunk(start: int) -> list[Record]:
-        return [{"id": number, "text": f"{number:090}"} for number in range(start, start + 1000)]
-
-    from_chunks(lambda: range(0, int(megabytes * 10_000), 1000), read_chunk).write_parquet().run(
-        workers=2, workspace=out
-    )
+    job = new_job()
+    pipe = from_chunks(lambda: range(0, int(megabytes * 10_000), 1000), lambda start: numbered(start, 1000))
+    job.download.add("result", pipe.write_parquet(), workers=2)
+    return job
 
 
-def ours_loader(megabytes: float, out: str, iterable: bool = False, as_pipe: bool = False) -> None:
-    import numpy as np
+def loading(megabytes: float, iterable: bool = False, as_pipe: bool = False) -> Any:
+    def feed() -> Any:
+        import numpy as np
 
-    from airflow_pipeplugin import Job, Loader, from_dataset
+        from airflow_pipeplugin import Loader, from_dataset
 
-    rows = np.zeros((max(2, int(megabytes * 4000)), 64), np.float32)
+        rows = np.zeros((max(2, int(megabytes * 4000)), 64), np.float32)
 
-    class Indexed:
-        def __len__(self) -> int:
-            return len(rows)
+        class Indexed:
+            def __len__(self) -> int:
+                return len(rows)
 
-        def __getitem__(self, index: int) -> Record:
-            return {"x": rows[index], "name": f"row {index}"}
+            def __getitem__(self, index: int) -> Record:
+                return {"x": rows[index], "name": f"row {index}"}
 
-    class Streaming:
-        def __iter__(self) -> Iterator[Record]:
-            return map(Indexed().__getitem__, range(len(rows)))
+        class Streaming:
+            def __iter__(self) -> Iterator[Record]:
+                return map(Indexed().__getitem__, range(len(rows)))
 
-    job, dataset = Job("wide"), Streaming() if iterable else Indexed()
+        dataset = Streaming() if iterable else Indexed()
+        return from_dataset(dataset).batch(64) if as_pipe else Loader(dataset, 64)
 
-    @job.download.task(version="1")
-    def batches(ctx: Any) -> int:
-        state = ctx.resume(count=0)
-        for _ in ctx.feed(from_dataset(dataset).batch(64) if as_pipe else Loader(dataset, 64), workers=2):
-            state.count += 1
-        return int(state.count)
-
-    job.run(workspace=out)
+    return counting(feed)
 
 
-def ours_queue(megabytes: float, out: str) -> None:
+def queueing(megabytes: float) -> Any:
     """A thousand records for each megabyte, from two producers to one consumer."""
-    from airflow_pipeplugin import Job
-    from airflow_pipeplugin.steps import Instances, Loop, Op, Parallel, Queue
+    from airflow_pipeplugin.steps import Instances, Loop, Op, Parallel, Queue, Serial
 
-    job, queue = Job("wide"), Queue("records", fields=["record"], capacity=64)
+    job, queue = new_job(), Queue("records", fields=["record"], capacity=64)
     produce = Loop(Op(lambda: bytes(1000), outputs=["record"]), queue.put("record"), times=int(megabytes * 500))
-    consume = Loop(queue.get("records", n=16), Op(lambda records: None, outputs=[]))
-    job.download.add("queue", Parallel(Instances(2, produce), consume), outputs=[])
-    job.run(workspace=out)
+    count = Op(lambda result, records: result + len(records), outputs=["result"])
+    consume = Serial(Op(lambda: 0, outputs=["result"]), Loop(queue.get("records", n=16), count))
+    job.download.add("result", Parallel(Instances(2, produce), consume))
+    return job
 
 
-def ours_blobs(megabytes: float, out: str) -> None:
+def passing_blobs(megabytes: float) -> Any:
     """An array that passes through five epochs."""
-    import numpy as np
+    job = new_job(max_epochs=5)
 
-    from airflow_pipeplugin import Job
+    @job.init.task
+    def weights() -> Any:
+        import numpy as np
 
-    job = Job("wide", max_epochs=5)
-    job.init.task(name="weights")(lambda: np.zeros(int(megabytes * 125_000)))
+        return np.zeros(int(megabytes * 125_000))
+
     job.epoch.task(name="step", outputs=["weights"])(lambda weights: weights + 1)
-    job.run(workspace=out)
+    job.download.task(name="result")(lambda weights: int(weights.sum()))
+    return job
 
 
 def ours_check(megabytes: float, out: str) -> None:
