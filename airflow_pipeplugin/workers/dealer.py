@@ -8,9 +8,8 @@ from typing import Any
 from airflow_pipeplugin.workers.ticket import Ticket
 from airflow_pipeplugin.workers.worker import Worker
 
-LONGEST_ROW = 12  # items
-ROW_SECONDS = 0.1
-ROW_BYTES = 8 << 20  # of values
+LONGEST_ROW = 16  # items
+ROW_BYTES = 64 << 20  # of values
 MOST_ITEMS = 64  # in all workers' rows, as the pool looks at each whenever one moves
 
 
@@ -21,8 +20,8 @@ class Dealer:
     so only as far as the latest items show that to take little time and memory.
     """
 
-    def __init__(self, workers: int, prefetch: int, kin: Callable[[Any], object]) -> None:
-        self._workers, self._prefetch, self._kin = workers, prefetch, kin
+    def __init__(self, workers: int, prefetch: int, kin: Callable[[Any], object], row_seconds: float) -> None:
+        self._workers, self._prefetch, self._kin, self._seconds = workers, prefetch, kin, row_seconds
         self._cap = min(LONGEST_ROW, MOST_ITEMS // workers) if workers > 1 else 1
         self._latest: deque[tuple[float, int]] = deque(maxlen=self._cap * workers)  # time of delivery, and bytes
         self._allowed = 1  # the length of a row, at the present pace
@@ -38,7 +37,7 @@ class Dealer:
         if self._cap <= 1 or self._kin(ticket.item) is None:
             return
         self._latest.append((now := monotonic(), ticket.nbytes))
-        sizes = [size for then, size in self._latest if now - then < ROW_SECONDS]
+        sizes = [size for then, size in self._latest if now - then < self._seconds]
         self._allowed = min(len(sizes) // self._workers, ROW_BYTES // max(1, *sizes))
 
     def worker_for(self, item: Any, window: Sequence[Ticket], workers: Sequence[Worker]) -> Worker:

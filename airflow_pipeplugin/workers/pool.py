@@ -86,19 +86,21 @@ class Pool:
         decide: Decide | None = None,
         describe: Callable[[Any], str] = str,
         kin: Callable[[Any], object] = lambda _: None,
+        row_seconds: float = 0.1,
     ) -> Generator[tuple[Any, Any], None, None]:
         """Each item with each of its values, in the order of the items.
 
         Work may yield `Ask(step, summary)`, in rising steps. It is sent what `decide(item, step, summary)` returns,
         which is called once for each item and step, in item order. `describe(item)` names the place of an error.
-        Neighbours with an equal `kin(item)` other than None share some work, so one worker gets several in a row.
+        Neighbours with an equal `kin(item)` other than None share some work, so one worker gets a row of them, with up
+        to `row_seconds` of work.
         """
         crew, source = self._crew, iter(items)
         crew.start()
         window: deque[Ticket] = deque()
         failure: Exception | None = None
         values: deque[Any] = deque()
-        item, dealer = None, Dealer(self.workers, self._prefetch, kin)
+        item, dealer = None, Dealer(self.workers, self._prefetch, kin, row_seconds)
         try:
             while True:
                 while window and window[0].spent:

@@ -19,7 +19,7 @@ def deal(monkeypatch):
     def deal(*, kin=lambda item: item // 8, seconds=0.001, nbytes=1000, workers=2):
         monkeypatch.setattr(dealer, "monotonic", count(step=seconds).__next__)
         hands = [SimpleNamespace(id=number) for number in range(workers)]
-        dealing, window, given, most = dealer.Dealer(workers, 2, kin), deque(), [], 0
+        dealing, window, given, most = dealer.Dealer(workers, 2, kin, 0.1), deque(), [], 0
         for item in range(400):
             while len(window) >= dealing.room:
                 dealing.delivered(window.popleft())
@@ -38,7 +38,7 @@ def test_quick_and_small_kin_go_to_one_worker(deal):
     assert most == 18
 
 
-@pytest.mark.parametrize("items", [{"kin": lambda _: None}, {"seconds": 0.2}, {"nbytes": 20 << 20}])
+@pytest.mark.parametrize("items", [{"kin": lambda _: None}, {"seconds": 0.2}, {"nbytes": 40 << 20}])
 def test_unrelated_slow_or_large_items_are_not_read_further_ahead(deal, items):
     turns, most = deal(**items)
     assert set(turns) == {1}

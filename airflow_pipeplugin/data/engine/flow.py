@@ -145,7 +145,11 @@ class Flow:
         with Pool(self._work(), workers=setting.workers or 0, seed=setting.seed) as pool:
             items = chain(self.inlet.items(), [Item()])
             for item, result in pool.stream(
-                items, decide=self._decide, describe=self._describe, kin=attrgetter("held")
+                items,
+                decide=self._decide,
+                describe=self._describe,
+                kin=attrgetter("held"),
+                row_seconds=self._row_seconds(),
             ):
                 self._read_ahead += result.read
                 rejected += len(result.rejected)
@@ -161,6 +165,10 @@ class Flow:
             self._read_ahead = sum(flow._read_ahead for flow in self.inlet.upstream)
         self._limit.check_fraction(rejected, self._read_ahead)
         yield output
+
+    def _row_seconds(self) -> float:
+        """A long row spares reads, but may leave workers idle at the end. That pays where reading is all the work."""
+        return 0.1 if any(stage.function() for _, stage in self._steps) else 2.0
 
     def _work(self) -> Work:
         steps = [

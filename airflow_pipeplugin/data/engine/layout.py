@@ -77,6 +77,8 @@ class Segment:
         records, grain = self._unit_records(len(chunks), density), self.grain
         if self.shuffle:
             width = _window_width(chunks, density, self.shuffle.window)
+            if not self.calls_functions:  # the chunks are small only so that they mix well
+                records *= max(1, min(LARGE_CHUNK_BYTES // _usual_weight(chunks), len(chunks) // ENOUGH_UNITS))
             slices = max(1, width * density // records)
             return Windows(chunks, width=width, slices=slices, grain=grain, seed=derive(seed, "shuffle"))
         wanted = min(CALLS_A_WINDOW * grain // density, LARGE_CHUNK_BYTES // _usual_weight(chunks))
