@@ -5,18 +5,44 @@ from __future__ import annotations
 import random
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.block import Block, Place, Record, Rejected
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet, Output
 from airflow_pipeplugin.data.engine.layout import round_up
-from airflow_pipeplugin.data.engine.parcel import Carried, unwrap
+from airflow_pipeplugin.data.engine.parcel import Carried, pins_of, unpin, unwrap
 from airflow_pipeplugin.data.engine.work import Item
 from airflow_pipeplugin.workers.seeds import derive
 
 FIRST_RECORDS = 8  # chunks start small and grow, since nobody knows how long the mix is
 MOST_RECORDS = 512
+
+
+@dataclass
+class _Mixture:
+    """A chunk in the making. Places stay pinned, since a `Place` for each record would cost more than mixing it."""
+
+    records: list[Record] = field(default_factory=list)
+    files: list[list[str]] = field(default_factory=list)  # those of each record's parcel
+    places: list[int] = field(default_factory=list)
+    bad: list[Rejected] = field(default_factory=list)
+
+    def block(self) -> Block:
+        return Block(self.records, range(len(self.records)), partial(_place, self.files, self.places), self.bad)
+
+
+def _place(files: list[list[str]], places: list[int], index: int) -> Place:
+    return unpin(files[index], places[index])
+
+
+class _Opened(NamedTuple):
+    output: Output
+    records: list[Record]
+    files: list[str]
+    places: Sequence[int]
+    bad: list[Rejected]  # the next is last
 
 
 class _Tap:
@@ -26,29 +52,30 @@ class _Tap:
         self.flow, self.dry = flow, flow.done
         self.used = used  # records drawn from the output now open
         self.finished: list[Output] = []
-        self._open: tuple[Output, Block] | None = None
+        self._open: _Opened | None = None
 
-    def draw(self, into: Block, places: list[Place]) -> None:
+    def draw(self, into: _Mixture) -> None:
         """Add the next record, and before it the rejections that lie before it."""
         while not self.dry:
-            output, block = self._open = self._open or self._next()
-            while block.bad and block.bad[-1].origin <= self.used:
-                into.bad.append(replace(block.bad.pop(), origin=len(places)))
-            if self.used < len(block):
-                into.data.append(block.data[self.used])
-                places.append(block.locate(self.used))
-                self.used += 1
+            output, records, files, places, bad = self._open = self._open or self._next()
+            used = self.used
+            while bad and bad[-1].origin <= used:
+                into.bad.append(replace(bad.pop(), origin=len(into.records)))
+            if used < len(records):
+                into.records.append(records[used])
+                into.files.append(files)
+                into.places.append(places[used])
+                self.used = used + 1
                 return
             self.finished.append(output)
             self.dry = output.result.last and not output.result.failed
             self._open, self.used = None, 0
 
-    def _next(self) -> tuple[Output, Block]:
+    def _next(self) -> _Opened:
         output = next(self.flow.outputs)
         block = unwrap(output.result.value)
-        block.data = block.records()
-        block.bad = [bad for bad in reversed(block.bad) if bad.origin >= self.used]
-        return output.without_value(), block
+        ahead = [bad for bad in reversed(block.bad) if bad.origin >= self.used]
+        return _Opened(output.without_value(), block.records(), *pins_of(output.result.value), ahead)
 
 
 class Mixer(Inlet):
@@ -77,26 +104,25 @@ class Mixer(Inlet):
         taps = [_Tap(flow, used) for flow, used in zip(self.upstream, self._used, strict=True)]
         position = self._position
         while not self._has_ended(tap.dry for tap in taps):
-            places: list[Place] = []
-            block = Block([], (), places.__getitem__)
+            mixture = _Mixture()
             try:
-                self._fill(block, places, taps, position)
+                self._fill(mixture, taps, position)
             except Exception:
-                yield Item((position, 0), replace(block, origins=range(len(places))), cut_short=True)
+                yield Item((position, 0), mixture.block(), cut_short=True)
                 raise
             self._drawn.append([(tap.finished, tap.used) for tap in taps])
             for tap in taps:
                 tap.finished = []
-            yield Item((position, 0), replace(block, origins=range(len(places))))
+            yield Item((position, 0), mixture.block())
             position += 1
 
-    def _fill(self, block: Block, places: list[Place], taps: list[_Tap], position: int) -> None:
+    def _fill(self, mixture: _Mixture, taps: list[_Tap], position: int) -> None:
         count = round_up(min(FIRST_RECORDS + position, MOST_RECORDS), self._grain)
         generator = random.Random(derive(self._seed, "mix", position))
-        while len(places) < count and not self._has_ended(tap.dry for tap in taps):
+        while len(mixture.records) < count and not self._has_ended(tap.dry for tap in taps):
             weights = [0 if tap.dry else weight for tap, weight in zip(taps, self._weights, strict=True)]
-            for tap in generator.choices(taps, weights, k=count - len(places)):
-                tap.draw(block, places)
+            for tap in generator.choices(taps, weights, k=count - len(mixture.records)):
+                tap.draw(mixture)
                 if tap.dry:
                     break
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 from dataclasses import astuple
+from operator import itemgetter
 from typing import Any
 
 from airflow_pipeplugin.data.block import Block, Place, Rejected
@@ -15,8 +16,9 @@ Parcel = dict[str, Any]
 def pin(block: Block) -> tuple[list[str], list[int]]:
     """The files that a block's records come from, and each record's place as one number."""
     places = list(map(block.locate, block.origins))
-    files = {file: number for number, file in enumerate(dict.fromkeys(place.file for place in places))}
-    return list(files), [line * len(files) + files[file] for file, line in places]
+    files = {file: number for number, file in enumerate(dict.fromkeys(map(itemgetter(0), places)))}
+    count = len(files)
+    return list(files), [line * count + files[file] for file, line in places]
 
 
 def unpin(files: Sequence[str], place: int) -> Place:
@@ -30,8 +32,12 @@ def wrap(block: Block) -> Parcel:
     return {"data": block.data, "files": files, "places": array("q", places).tobytes(), "bad": bad}
 
 
+def pins_of(parcel: Parcel) -> tuple[list[str], Sequence[int]]:
+    return parcel["files"], array("q", parcel["places"])
+
+
 def unwrap(parcel: Parcel) -> Block:
-    files, places = parcel["files"], array("q", parcel["places"])
+    files, places = pins_of(parcel)
     bad = [Rejected(*fields) for fields in parcel["bad"]]
     return Block(parcel["data"], range(len(places)), lambda index: unpin(files, places[index]), bad)
 
