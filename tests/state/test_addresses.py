@@ -7,7 +7,8 @@ from airflow_pipeplugin.state.deltas import addresses
 def test_the_quick_way_gives_what_id_gives(length):
     items = tuple(str(number) for number in range(length))
     hash(items)  # from Python 3.14 a tuple keeps its hash beside its items
-    assert addresses.by_copying(items) == addresses.by_asking(items)
+    for start, stop in [(0, length), (1, 3), (length - 1, length + 5), (length + 1, length + 9), (2, 1), (-(10**6), 1)]:
+        assert addresses.by_copying(items, start, stop) == addresses.by_asking(items, start, stop)
 
 
 def test_this_python_takes_the_quick_way():

@@ -1,4 +1,4 @@
-"""The `id` of each item of a tuple, side by side as bytes, so that memcmp can compare identities.
+"""The `id` of each item in a stretch of a tuple, side by side as bytes, so that memcmp can compare identities.
 
 Python has no bulk call for this, and asking item by item is slower than pickling the items. CPython's tuples hold
 just these bytes, so we copy them where a trial shows that to be right. Any other interpreter gets the plain way.
@@ -12,22 +12,24 @@ from typing import Any
 WORD = struct.calcsize("P")
 
 
-def by_asking(items: tuple[Any, ...]) -> bytes:
-    return struct.pack(f"{len(items)}P", *map(id, items))
+def by_asking(items: tuple[Any, ...], start: int, stop: int) -> bytes:
+    stretch = items[start:stop]
+    return struct.pack(f"{len(stretch)}P", *map(id, stretch))
 
 
-def by_copying(items: tuple[Any, ...]) -> bytes:
+def by_copying(items: tuple[Any, ...], start: int, stop: int) -> bytes:
     """Reads only within a live, immutable object, and the result is only compared, never followed.
 
     CPython documents that `id` is an object's address, and that its size is `__basicsize__` plus `__itemsize__` for
     each item.
     """
-    return ctypes.string_at(id(items) + tuple.__basicsize__, tuple.__itemsize__ * len(items))
+    stretch, size = range(len(items))[start:stop], tuple.__itemsize__
+    return ctypes.string_at(id(items) + tuple.__basicsize__ + size * stretch.start, size * len(stretch))
 
 
 def _copying_works() -> bool:
     trial = (None, 1, "a", 0.5, object())
-    return sys.implementation.name == "cpython" and by_copying(trial) == by_asking(trial)
+    return sys.implementation.name == "cpython" and by_copying(trial, 1, 5) == by_asking(trial, 1, 5)
 
 
 addresses_of = by_copying if _copying_works() else by_asking

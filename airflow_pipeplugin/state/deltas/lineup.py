@@ -5,7 +5,6 @@ It is sound because a `Lineup` keeps its objects alive, so that no address is re
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import compress
 from operator import is_not
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 from airflow_pipeplugin.state.deltas.addresses import WORD, addresses_of
 
 BLOCK = 128  # objects that are compared at once
+LONGEST_STRIDE = 8192  # objects whose addresses still fit the processor's cache
 ANCHOR = 16  # objects in a row that must match before two sequences count as back in step
 
 
@@ -30,12 +30,8 @@ class Lineup:
     def __init__(self, items: Iterable[Any]) -> None:
         self.items = tuple(items)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Lineup, (self.items,)  # a copy's objects lie elsewhere, so it must not keep these addresses
-
-    @cached_property
-    def addresses(self) -> bytes:
-        return addresses_of(self.items)
+    def addresses(self, start: int, count: int) -> bytes:
+        return addresses_of(self.items, start, start + count)
 
     def runs(self, new: "Lineup") -> Iterator[Run]:
         """Stretches of identical objects, rising in both sequences. The search is greedy, and may miss short ones."""
@@ -69,13 +65,13 @@ class Lineup:
         limit = min(len(self.items) - i, len(new.items) - j)
         done, stride, growing = 0, 8 * BLOCK, True
         if limit > BLOCK:
-            matches, theirs = self.addresses.startswith, memoryview(new.addresses)[WORD * j : WORD * (j + limit)]
             while done < limit and stride >= BLOCK // 4:
-                if matches(theirs[WORD * done : WORD * (done + stride)], WORD * (i + done)):
+                count = min(stride, limit - done)
+                if self.addresses(i + done, count) == new.addresses(j + done, count):
                     done += stride
                 else:
                     growing = False
-                stride = stride * 2 if growing else stride // 2
+                stride = min(stride * 2, LONGEST_STRIDE) if growing else stride // 2
         unlike = map(is_not, self.items[i + done : i + done + BLOCK], new.items[j + done : j + done + BLOCK])
         return next(compress(range(done, limit), unlike), max(limit, 0))
 
@@ -91,13 +87,12 @@ class Lineup:
         skip = 1
         while True:
             old_at = min(i + skip, last)
-            anchor = self.addresses[WORD * old_at : WORD * (old_at + width)]
-            found = WORD * (j + old_at - i)  # most often objects were replaced, and nothing shifted
-            if not new.addresses.startswith(anchor, found):
-                end = WORD * (j + 2 * skip + 2 * ANCHOR) if old_at < last else None
-                found = new.addresses.find(anchor, WORD * j, end)
+            anchor = self.addresses(old_at, width)
+            found = WORD * (old_at - i)  # most often objects were replaced, and nothing shifted
+            if new.addresses(j + old_at - i, width) != anchor:
+                found = new.addresses(j, 2 * skip + 2 * ANCHOR if old_at < last else len(new.items)).find(anchor)
             if found >= 0 and found % WORD == 0:
-                return self._back_up(new, old_at, found // WORD, i, j)
+                return self._back_up(new, old_at, j + found // WORD, i, j)
             if old_at == last:
                 return None
             skip *= 2
