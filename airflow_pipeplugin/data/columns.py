@@ -22,12 +22,14 @@ def to_columns(data: Data) -> dict[str, list[Any]]:
     return transpose(data) if isinstance(data, list) else dict(data.to_pydict())
 
 
-def transpose(records: Sequence[Mapping[Any, Any]], check: Callable[[int], object] = int) -> dict[Any, list[Any]]:
+def transpose(
+    records: Sequence[Mapping[Any, Any]], check: Callable[[int], None] = lambda _: None
+) -> dict[Any, list[Any]]:
     """A field that a record lacks is None. `check` may refuse the number of fields before any column is built."""
     width = len(records[0]) if records else 0
     if width and countOf(map(type, records), dict) == countOf(map(len, records), width) == len(records):
         check(width)
-        with suppress(KeyError):  # unless they differ in their names, each record is visited once
+        with suppress(KeyError):  # which shows that the records differ in their names after all
             rows = map(itemgetter(*records[0]), records)
             values = list(chain.from_iterable(rows) if width > 1 else rows)
             return {name: values[number::width] for number, name in enumerate(records[0])}

@@ -19,8 +19,10 @@ def join(blocks: Sequence[Block]) -> Block:
     base = 0
     for block in blocks:
         bases.append(base)
-        own = block.origins
-        origins.extend(range(base + own.start, base + own.stop) if isinstance(own, range) else map(base.__add__, own))
+        if isinstance(own := block.origins, range):
+            origins += range(base + own.start, base + own.stop, own.step)
+        else:
+            origins += [base + origin for origin in own]
         bad.extend(replace(each, origin=base + each.origin) for each in block.bad)
         base += 1 + max([0, *block.origins[-1:], *(each.origin for each in block.bad[-1:])])
     data = concat_all([block.data for block in blocks])

@@ -162,7 +162,7 @@ class RunFolder:
         with suppress(FileNotFoundError):
             if self.storage.read(name) == data:
                 return
-        self.storage.write(name, data, durable)
+        self.storage.write(name, data, durable=durable)
 
     def memory(self, task_id: str) -> Storage:
         """What a task remembers across the runs of this DAG."""

@@ -25,7 +25,7 @@ class Dealer:
         self._cap = min(LONGEST_ROW, MOST_ITEMS // workers) if workers > 1 else 1
         self._latest: deque[tuple[float, int]] = deque(maxlen=self._cap * workers)  # time of delivery, and bytes
         self._allowed = 1  # the length of a row, at the present pace
-        self._wanted = 0  # one more than the longest row so far
+        self._wanted = 0  # the longest row since kin began to come, and the item that shows where it ends
         self._row = 0
 
     @property
@@ -35,6 +35,7 @@ class Dealer:
 
     def delivered(self, ticket: Ticket) -> None:
         if self._cap <= 1 or self._kin(ticket.item) is None:
+            self._allowed, self._wanted = 1, 0
             return
         self._latest.append((now := monotonic(), ticket.nbytes))
         sizes = [size for then, size in self._latest if now - then < self._seconds]

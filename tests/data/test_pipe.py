@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -91,3 +92,15 @@ assert len(list(read_parquet(pipe.run(workers=0)).shuffle().dedup("n").batch(2))
 assert not {"pandas", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(("chosen", "used"), [({}, "system"), ({"ARROW_DEFAULT_MEMORY_POOL": "mimalloc"}, "mimalloc")])
+def test_arrow_takes_the_systems_allocator_unless_the_user_chose_one(chosen, used, tmp_path):
+    script = """
+from airflow_pipeplugin import from_items
+from_items([{"n": 1}]).write_parquet().run(workers=0)
+import pyarrow
+print(pyarrow.default_memory_pool().backend_name)
+"""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ARROW_")} | chosen
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=env, text=True).strip() == used

@@ -38,7 +38,6 @@ class Link:
         *((np.zeros(2, "i4"), np.zeros(2, "f4")), (np.zeros((2, 3)), np.zeros((3, 2))), (np.ones(9), np.ones(0))),
         (datetime(2024, 1, 1, 0, tzinfo=UTC), datetime(2024, 1, 1, 1, tzinfo=timezone(timedelta(hours=1)))),
     ],
-    ids=repr,
 )
 def test_a_change_is_seen_even_between_values_that_compare_equal(old, new):
     for wrap in (lambda value: value, lambda value: {"a": [*range(300), value]}):

@@ -14,7 +14,7 @@ from tests.workers.support import count_call
 
 @pytest.fixture
 def deal(monkeypatch):
-    """Deals 400 items on a made-up clock. Gives the length of each worker's turn, and the most items under way."""
+    """Deals 400 items on a made-up clock. Of the last 200, gives the length of each turn and the most under way."""
 
     def deal(*, kin=lambda item: item // 8, seconds=0.001, nbytes=1000, workers=2):
         monkeypatch.setattr(dealer, "monotonic", count(step=seconds).__next__)
@@ -25,7 +25,7 @@ def deal(monkeypatch):
                 dealing.delivered(window.popleft())
             window.append(Ticket(item, item, dealing.worker_for(item, window, hands), nbytes=nbytes))
             given.append(window[-1].worker.id)
-            most = max(most, len(window))
+            most = max(most, len(window)) if item >= 200 else 0
         return [len(list(turn)) for _, turn in groupby(given[200:])], most
 
     return deal
@@ -43,6 +43,10 @@ def test_unrelated_slow_or_large_items_are_not_read_further_ahead(deal, items):
     turns, most = deal(**items)
     assert set(turns) == {1}
     assert most == 4
+
+
+def test_reading_ahead_shrinks_again_when_the_kin_have_passed(deal):
+    assert deal(kin=lambda item: item // 8 if item < 100 else None)[1] == 4
 
 
 @pytest.mark.parametrize("workers", [2, 16, 100])

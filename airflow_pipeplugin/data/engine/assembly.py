@@ -29,7 +29,7 @@ from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.mix import Mix
 from airflow_pipeplugin.data.stages.shuffle import Shuffle
 from airflow_pipeplugin.data.stages.take import Take
-from airflow_pipeplugin.data.stream import Setting
+from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from airflow_pipeplugin.workers.seeds import derive
 
 if TYPE_CHECKING:
@@ -101,9 +101,13 @@ class Assembly:
         if not (segment.regroups and self._chunks.seekable and isinstance(source, FileSource | Items)):
             return None if segment.shuffle else self._chunks
         frozen = self._frozen[self._label]
+        density = frozen.get("density") or _density(self._chunks)
+        units = segment.regroup(self._chunks, density, self.setting.seed)
         if "density" not in frozen:
-            frozen["density"] = _density(self._chunks)
-        return segment.regroup(self._chunks, frozen["density"], self.setting.seed)
+            frozen |= {"density": density, "units": len(units)}
+        if frozen.get("units") != len(units):  # a position would now stand for other records
+            raise InputChangedError("the pipe, or this release, cuts the input into other units of work than before")
+        return units
 
     def decider(self, step: Step, state: Any) -> Decider:
         assert isinstance(step.stage, Scan)

@@ -23,7 +23,7 @@ class Window:
         block = self._block = join([block for block in blocks if len(block) or block.bad] or blocks)
         self._order: Sequence[int] = range(len(block))
         self._places = Block([], block.origins, block.locate)  # outlives the records
-        # In a shuffled window they come ahead of every record.
+        # In a shuffled window, bad records come ahead of all others.
         self._bad = [
             replace(bad, origin=bisect_left(block.origins, bad.origin) if seed is None else 0) for bad in block.bad
         ]

@@ -10,6 +10,7 @@ from statistics import mean
 import pytest
 
 from airflow_pipeplugin import from_chunks, from_dataset, from_items, mix, read_csv, read_jsonl
+from airflow_pipeplugin.data.engine import layout
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from tests.support.pipes import feed, jsonl, numbered, numbers, setting_in, write
 
@@ -84,6 +85,25 @@ def test_shuffle_does_not_change_what_an_earlier_dedup_or_take_keeps():
     pipe = from_items(SORTED)
     assert sorted(numbers(pipe.dedup("label").shuffle())) == list(range(0, 1000, 50))
     assert sorted(numbers(pipe.take(30).shuffle())) == list(range(30))
+
+
+def test_a_shuffle_of_many_windows_depends_on_neither_workers_nor_stops(tmp_path):
+    lines = ["oops" if n % 1000 == 7 else {"n": n} for n in range(20_000)]
+    pipe = jsonl(tmp_path / "a.jsonl", lines, chunk_bytes=100).shuffle().batch(7).skip_errors(20)
+    rejected = []
+    batches = feed(pipe, Setting(on_rejected=rejected.extend))
+    assert sorted(n for batch in batches for n in batch["n"]) == [n for n in range(20_000) if n % 1000 != 7]
+    assert sorted(each.line for each in rejected) == list(range(8, 20_000, 1000))
+    assert feed(pipe, stops=[900, 1, 1100], workers=[2, 3]) == batches
+
+
+def test_a_position_is_not_used_with_other_units_of_work(tmp_path, monkeypatch):
+    pipe = jsonl(tmp_path / "a.jsonl", SORTED, chunk_bytes=100).shuffle()
+    stream = pipe.open(Setting())
+    next(stream)
+    monkeypatch.setattr(layout, "ENOUGH_UNITS", 2)
+    with pytest.raises(InputChangedError, match="other units of work"):
+        pipe.open(Setting(), stream.state())
 
 
 def test_the_state_of_a_shuffle_is_a_position(tmp_path):
