@@ -51,8 +51,12 @@ class Contender:
         return PEERS_PYTHON if self.is_peer else sys.executable
 
     @property
+    def is_floor(self) -> bool:
+        return self.function.startswith("floors.")
+
+    @property
     def is_peer(self) -> bool:
-        return ".ours" not in self.function and not self.function.startswith("floors.")
+        return ".ours" not in self.function and not self.is_floor
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,9 @@ def peak_memory(process: "subprocess.Popen[Any]") -> int:
 def measure(row: Row, repeats: int) -> dict[str, dict[str, Any]]:
     """A first round warms the caches and watches memory, which disturbs timing. The timed rounds alternate."""
     first = {each.name: run_once(row, each, watch_memory=row.memory) for each in row.contenders}
-    checks = {name: measurement["check"] for name, measurement in first.items() if "check" in measurement}
+    # Only a bare loop may have no output to compare.
+    compared = [each.name for each in row.contenders if not each.is_floor or "check" in first[each.name]]
+    checks = {name: first[name].get("check") for name in compared}
     if len({json.dumps(check) for check in checks.values()}) > 1:
         raise RuntimeError(f"the outputs of {row.title!r} differ: {checks}")
     timed = Row(row.title, row.contenders, row.options)
