@@ -99,7 +99,7 @@ class _Encoder:
         """The members of a container. `labels` are their keys or positions, where they have any."""
         types = set(map(type, items))
         scalars = types <= SCALARS and not (types == {bytes} and sum(map(len, items)) > LARGE * len(items))
-        if scalars or are_flat_records(items):
+        if scalars or (types == {dict} and are_flat_records(items)):
             try:
                 return msgspec.Raw(_pack(list(items)))
             except (OverflowError, UnicodeEncodeError):
@@ -138,10 +138,8 @@ class _Encoder:
             raise _Refusal(f"{what}, which cannot be pickled ({error})") from error
 
 
-def are_flat_records(dicts: Collection[Any]) -> bool:
-    """Whether all are dicts of text keys and scalars. Bytes may be large, and so are left to the buffers."""
-    if set(map(type, dicts)) != {dict}:
-        return False
+def are_flat_records(dicts: Collection[dict[Any, Any]]) -> bool:
+    """Whether they hold only text keys and scalars. Bytes may be large, and so are left to the buffers."""
     values = chain.from_iterable(map(dict.values, dicts))
     return set(map(type, values)) <= SCALARS - {bytes} and set(map(type, chain.from_iterable(dicts))) <= {str}
 

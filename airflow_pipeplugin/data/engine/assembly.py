@@ -24,7 +24,7 @@ from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
 from airflow_pipeplugin.data.sources.items import Items
 from airflow_pipeplugin.data.sources.textual import TextualSource
 from airflow_pipeplugin.data.sources.torch_style import IndexedChunks, IterableChunks, TorchStyle
-from airflow_pipeplugin.data.stages.base import Decider, Scan, Stage
+from airflow_pipeplugin.data.stages.base import Decider, Scan, Stage, any_function
 from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.mix import Mix
 from airflow_pipeplugin.data.stages.shuffle import Shuffle
@@ -139,7 +139,7 @@ class Assembly:
             setting = replace(setting, sink_url=folder.url)
         if any(isinstance(stage, Shuffle) for stage in self.pipe.stages):
             setting = replace(setting, largest_chunk=FINE_CHUNK_BYTES)
-        if not any(stage.function() for stage in (*self.pipe.stages, *whole.stages)):
+        if not any_function((*self.pipe.stages, *whole.stages)):
             setting = replace(setting, smallest_chunk=FINE_CHUNK_BYTES)
         freeze = partial(self._memory.freeze, source, f"{self._label}files") if self._memory else source.freeze
         while True:

@@ -15,7 +15,7 @@ from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
-from airflow_pipeplugin.data.stages.base import Decider, Scan, map_leaves
+from airflow_pipeplugin.data.stages.base import Decider, Scan, any_function, map_leaves
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.workers.pool import Pool
 
@@ -168,7 +168,7 @@ class Flow:
 
     def _row_seconds(self) -> float:
         """A long row spares reads, but may leave workers idle at the end. That pays where reading is all the work."""
-        return 0.1 if any(stage.function() for _, stage in self._steps) else 2.0
+        return 0.1 if any_function(step.stage for step in self._steps) else 2.0
 
     def _work(self) -> Work:
         steps = [

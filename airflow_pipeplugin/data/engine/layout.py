@@ -12,7 +12,7 @@ from airflow_pipeplugin.data.engine.windows import Windows
 from airflow_pipeplugin.data.engine.work import Step
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.torch_style import IndexedChunks
-from airflow_pipeplugin.data.stages.base import Stage
+from airflow_pipeplugin.data.stages.base import Stage, any_function
 from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.dedup import Dedup
 from airflow_pipeplugin.data.stages.functions import Filter, Map
@@ -56,7 +56,7 @@ class Segment:
 
     @property
     def calls_functions(self) -> bool:
-        return any(step.stage.function() for step in self.steps)
+        return any_function(step.stage for step in self.steps)
 
     @property
     def regroups(self) -> bool:

@@ -30,9 +30,12 @@ class Loader(Options):
     _loan: Loan | None = None
 
     def __iter__(self) -> "Batches":
+        with collector_paused():
+            from airflow_pipeplugin.data.loader.starting import start_epoch
+
         state = self._pending or self._next_state()
         loan = (self._loan or Loan.of(self.dataset)) if state["alone"] and not self.num_workers else None
-        self._last = _start_epoch(self, state, self.num_workers, loan, self._last, self.persistent_workers)
+        self._last = start_epoch(self, state, self.num_workers, loan, self._last, self.persistent_workers)
         self._pending, self._loan = None, loan
         return Batches(self, self._last)
 
@@ -53,6 +56,9 @@ class Loader(Options):
 
     def open(self, setting: Setting, state: dict[str, Any] | None = None) -> Stream:
         """A pass inside a task, which gives the seed and keeps the state."""
+        with collector_paused():
+            from airflow_pipeplugin.data.loader.starting import start_epoch
+
         workers = self.num_workers if setting.workers is None else setting.workers
         own_seed = self.generator.initial_seed() if self.seed is None and self.generator is not None else self.seed
         first_workers = setting.first_workers(workers) if self.needs_lanes else workers
@@ -60,7 +66,7 @@ class Loader(Options):
             states.adopt(state, self) if state else states.first(self, derive(setting.seed, own_seed), first_workers)
         )
         loan = Loan.of(self.dataset) if state["alone"] and not workers else None
-        epoch = _start_epoch(self, state, workers, loan)
+        epoch = start_epoch(self, state, workers, loan)
         epoch.borrowed = loan  # a retry, or the next epoch's task, has a dataset that this pass never touched
         return epoch
 
@@ -108,10 +114,3 @@ class Batches:
 
     def state_dict(self) -> dict[str, Any]:
         return self._loader.state_dict()
-
-
-def _start_epoch(*args: Any) -> "Epoch":
-    with collector_paused():
-        from airflow_pipeplugin.data.loader.starting import start_epoch
-
-    return start_epoch(*args)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -74,6 +74,10 @@ class Fold:
 
     def state(self) -> Any:
         return self._committed
+
+
+def any_function(stages: Iterable[Stage]) -> bool:
+    return any(stage.function() for stage in stages)
 
 
 def require_count(value: Any, what: str, least: int = 1) -> None:

@@ -144,7 +144,7 @@ class Rows:
 
 def place_in(block: Block, index: int) -> Place:
     """An index of -1 stands for a batch made only of what earlier chunks left over."""
-    return block.locate(block.origins[index]) if index >= 0 else END_OF_INPUT
+    return block.place(index) if index >= 0 else END_OF_INPUT
 
 
 def _outcome(bad: Rejected, skipping: bool) -> Rejected | Exception:
