@@ -7,6 +7,7 @@ import errno
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -15,6 +16,7 @@ from airflow_pipeplugin.state.errors import StorageError
 from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, join, pieces
 
 TEMPORARY = ".pipeplugin-tmp"  # ends the name of a file that is not yet whole
+_LARGE_PIECE = 64 << 10
 
 
 class LocalStorage(Storage):
@@ -164,7 +166,12 @@ def _make_folder(folder: str) -> None:
 
 def _write(path: str, data: Data, durable: bool) -> None:
     with open(path, "wb") as file:
-        file.writelines(pieces(data))
+        for piece in pieces(data):
+            file.write(piece)
+            if durable and len(piece) >= _LARGE_PIECE and sys.platform == "linux":
+                # Starts writing what is new, and frees for reuse the pages that are on the disk by now. Those are
+                # few unless the disk is so fast that reading them again costs less than fresh pages do.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         if durable:
             file.flush()
             os.fsync(file.fileno())
