@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -15,7 +14,7 @@ from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
-from airflow_pipeplugin.data.stages.base import Decider, Scan, any_function, map_leaves
+from airflow_pipeplugin.data.stages.base import MOST_QUESTIONS, Decider, Scan, any_function, map_leaves
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.workers.pool import Pool
 
@@ -100,7 +99,7 @@ class Flow:
             for turn, step in enumerate(steps)
             if isinstance(step.stage, Scan)
         }
-        self._changes: dict[int, deque[Any]] = {turn: deque() for turn in self.deciders}
+        self._changes: dict[Position | None, dict[int, Any]] = {}  # for each item ahead, by turn
         self.outputs = self._outputs()
 
     def commit(self, output: Output) -> None:
@@ -155,8 +154,7 @@ class Flow:
                 rejected += len(result.rejected)
                 setting.on_rejected(result.rejected)
                 self._limit.check_count(rejected, result.rejected)
-                changes = {turn: waiting.popleft() for turn, waiting in self._changes.items()}
-                output = Output(item._replace(chunk=None), result, changes)
+                output = Output(item._replace(chunk=None), result, self._changes.pop(item.position, {}))
                 if result.last and not result.failed:
                     break
                 yield output
@@ -186,9 +184,10 @@ class Flow:
             return Shelf.of_earlier_attempts(parts, self._token, allow_pickle)
         return Shelf(parts, self._token, allow_pickle, {})
 
-    def _decide(self, item: Item, turn: int, summary: Any) -> Any:
+    def _decide(self, item: Item, question: int, summary: Any) -> Any:
+        turn = question // MOST_QUESTIONS
         answer, change = self.deciders[turn].decide(summary)
-        self._changes[turn].append(change)
+        self._changes.setdefault(item.position, {})[turn] = change
         return answer
 
     def _describe(self, item: Item) -> str:

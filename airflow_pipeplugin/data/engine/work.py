@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 from airflow_pipeplugin.data.block import Block, Rejected
 from airflow_pipeplugin.data.engine.parcel import Carried, pin, unpin, wrap
 from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf, Slicer
-from airflow_pipeplugin.data.stages.base import Function, Scan, Stage
+from airflow_pipeplugin.data.stages.base import MOST_QUESTIONS, Function, Scan, Stage
 from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.functions import Calling
 from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, Rows
@@ -159,9 +160,10 @@ class Work:
 
 
 def _asking(turn: int, scan: Generator[Any, Any, Rows]) -> Generator[Ask, Any, Rows]:
-    answer = yield Ask(turn, next(scan))
+    answer = None
     try:
-        scan.send(answer)
+        for question in count(turn * MOST_QUESTIONS):
+            answer = yield Ask(question, scan.send(answer))
     except StopIteration as end:
         rows: Rows = end.value
     return rows

@@ -83,14 +83,12 @@ class Sink:
         return stage(load_format(self.extension).encode(block), block, parts, generation, pocket)
 
 
-@dataclass(frozen=True)
 class ParquetSink(Sink):
     name = "write_parquet"
     extension = "parquet"
     arrow = True
 
 
-@dataclass(frozen=True)
 class JsonlSink(Sink):
     name = "write_jsonl"
     extension = "jsonl"

@@ -1,13 +1,10 @@
 """Plain text, a record for each line."""
 
-from dataclasses import dataclass
-
 from airflow_pipeplugin.data.block import Block, Locate, Record, Rejected
 from airflow_pipeplugin.data.sources.decoding import bad_byte
 from airflow_pipeplugin.data.sources.textual import TextualSource, reject
 
 
-@dataclass(frozen=True, kw_only=True)
 class Text(TextualSource):
     name = "read_text"
 

@@ -14,6 +14,7 @@ from airflow_pipeplugin.data.stream import InputChangedError, Setting
 
 # Few, because a sample may be a whole image.
 LARGE_CHUNK_SAMPLES = 256
+_IMMUTABLE = (str, int, float, bytes)
 
 
 @dataclass(frozen=True)
@@ -150,14 +151,12 @@ def _block(first: int, samples: list[Any]) -> Block:
 
 def _fresh(sample: Any) -> Any:
     """A copy that a function may change. `deepcopy` would take all of the tensor that a sample is a row of."""
-    if isinstance(sample, str | int | float | bytes):
+    if isinstance(sample, _IMMUTABLE):
         return sample
-    if isinstance(sample, Mapping):
+    if is_instance(sample, "numpy", "ndarray"):
+        return sample.copy()
+    if isinstance(sample, (dict, Mapping)):  # the first is quicker to tell
         return {key: _fresh(value) for key, value in sample.items()}
     if type(sample) in (list, tuple):
         return type(sample)(map(_fresh, sample))
-    if is_tensor(sample):
-        return sample.clone()
-    if is_instance(sample, "numpy", "ndarray"):
-        return sample.copy()
-    return sample
+    return sample.clone() if is_tensor(sample) else sample

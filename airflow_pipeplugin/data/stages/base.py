@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 
+MOST_QUESTIONS = 2  # that a scan asks about one chunk
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -36,44 +38,25 @@ class Decider(Protocol):
     """The parent's half of a scan. Deciding runs ahead of what has been delivered; only `commit` moves the state."""
 
     def decide(self, summary: Any) -> tuple[Any, Any]:
-        """The answer for the next chunk, and the change to commit once that chunk has been delivered."""
+        """The answer, and the change to commit once the chunk has been delivered. Of several, the last one counts."""
 
     def commit(self, change: Any) -> None: ...
 
     def state(self) -> Any: ...
 
 
-@dataclass(frozen=True)
 class Scan(Stage):
     """A stage whose work on a chunk depends on the chunks before it."""
 
     order_dependent: ClassVar[bool] = True
 
     def scan(self, rows: Rows, fn: Function) -> Generator[Any, Any, Rows]:
-        """The worker's half: yield one summary of the chunk, receive the answer, and return the result."""
+        """The worker's half: yield summaries of the chunk, receive the answer to each, and return the result."""
         raise NotImplementedError
 
     def decider(self, state: Any, setting: Setting) -> Decider:
         """`state` is None at the start of a pass."""
         raise NotImplementedError
-
-
-class Fold:
-    """A decider whose whole state is one small value, which `step(value, summary) -> (answer, value)` replaces."""
-
-    def __init__(self, step: Callable[[Any, Any], tuple[Any, Any]], value: Any) -> None:
-        self._step = step
-        self._ahead = self._committed = value
-
-    def decide(self, summary: Any) -> tuple[Any, Any]:
-        answer, self._ahead = self._step(self._ahead, summary)
-        return answer, self._ahead
-
-    def commit(self, change: Any) -> None:
-        self._committed = change
-
-    def state(self) -> Any:
-        return self._committed
 
 
 def any_function(stages: Iterable[Stage]) -> bool:

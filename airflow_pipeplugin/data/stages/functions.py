@@ -40,7 +40,6 @@ class Calling(Stage):
         return 1
 
 
-@dataclass(frozen=True)
 class Map(Calling):
     name = "map"
 
@@ -57,7 +56,6 @@ class Map(Calling):
         return pick(results, kept), [picks[number] for number in kept]
 
 
-@dataclass(frozen=True)
 class Filter(Calling):
     name = "filter"
 
@@ -67,7 +65,6 @@ class Filter(Calling):
         return pick(rows.data, kept), kept
 
 
-@dataclass(frozen=True)
 class FlatMap(Calling):
     name = "flat_map"
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import pickle
 from bisect import bisect_left
 from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any
 
-from airflow_pipeplugin.data.stages.base import Fold, Function, Scan, require_count
-from airflow_pipeplugin.data.stages.batch import carrier, tail
+from airflow_pipeplugin.data.stages.base import Function, Scan, require_count
+from airflow_pipeplugin.data.stages.carry import Carrier, exchange_leftovers
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.stages.rows import Rows
@@ -26,10 +25,10 @@ class Pack(Scan):
     def __post_init__(self) -> None:
         require_count(self.length, "pack: length")
 
-    def scan(self, rows: Rows, fn: Function) -> Generator[tuple[int, Any], bytes, Rows]:
+    def scan(self, rows: Rows, fn: Function) -> Generator[Any, Any, Rows]:
         sequences, picks = rows.call(self._sequence)
         values = list(chain.from_iterable(sequences))
-        carry = pickle.loads((yield len(values), tail(values, self.length - 1)))
+        carry = yield from exchange_leftovers(values, self.length)
         values[:0] = carry
         ends = range(self.length, len(values) + 1, self.length)
         # A sequence has the place of the record that completes it.
@@ -39,8 +38,8 @@ class Pack(Scan):
             [picks[bisect_left(borders, end - len(carry))] for end in ends],
         )
 
-    def decider(self, state: list[Any] | None, setting: Setting) -> Fold:
-        return carrier(self.length, state)
+    def decider(self, state: list[Any] | None, setting: Setting) -> Carrier:
+        return Carrier(self.length, state)
 
     def _sequence(self, record: dict[str, Any]) -> list[Any] | tuple[Any, ...]:
         value = record[self.field]

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from airflow_pipeplugin.data.stages.base import Fold, Function, Scan, require_count
+from airflow_pipeplugin.data.stages.base import Function, Scan, require_count
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.stages.rows import Rows
@@ -25,5 +25,24 @@ class Take(Scan):
         quota = yield len(rows)
         return rows if quota > len(rows) else rows.end_at(quota)
 
-    def decider(self, state: int | None, setting: Setting) -> Fold:
-        return Fold(lambda taken, count: (self.n - taken, min(self.n, taken + count)), state or 0)
+    def decider(self, state: int | None, setting: Setting) -> Quota:
+        return Quota(self.n, state or 0)
+
+
+class Quota:
+    """Its state is the number of records taken."""
+
+    def __init__(self, limit: int, taken: int) -> None:
+        self._limit = limit
+        self._ahead = self._committed = taken
+
+    def decide(self, summary: int) -> tuple[int, int]:
+        left = self._limit - self._ahead
+        self._ahead += min(left, summary)
+        return left, self._ahead
+
+    def commit(self, change: int) -> None:
+        self._committed = change
+
+    def state(self) -> int:
+        return self._committed

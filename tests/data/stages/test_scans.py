@@ -43,6 +43,23 @@ def test_the_last_batch_is_short_or_dropped():
     assert numbers(feed(pipe.batch(3, drop_last=True))) == [[0, 1, 2], [3, 4, 5]]
 
 
+class Traveller(int):
+    journeys = 0
+
+    def __reduce__(self):
+        Traveller.journeys += 1
+        return int, (int(self),)
+
+
+@pytest.mark.parametrize(("size", "travelling"), [(2, 0), (10, 0), (4, 10), (25, 70)])
+def test_only_records_that_wait_for_a_later_chunk_are_sent_on(tmp_path, size, travelling):
+    Traveller.journeys = 0
+    records = jsonl(tmp_path / "a.jsonl", [{"n": n} for n in range(100, 200)], chunk_bytes=110)
+    batches = records.map(lambda record: Traveller(record["n"])).batch(size, collate=list)
+    assert list(batches) == [list(range(start, start + size)) for start in range(100, 200, size)]
+    assert Traveller.journeys == travelling
+
+
 def test_progress_counts_records_and_not_batches():
     stream = from_items(numbered(1000)).batch(64).open(Setting())
     next(stream)
