@@ -1,11 +1,11 @@
 """Values to pickles and back, with their large buffers in shared memory."""
 
 import copyreg
-import io
 import pickle
 import sys
 from collections.abc import Callable
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 from airflow_pipeplugin.workers.slots import IncomingSlots, OutgoingSlots, Span
@@ -22,19 +22,19 @@ class Packer:
         self._slots = slots
         self._pickler = pickler
         self._modules = 0
+        self._parts: list[Any] = []
 
     def pack(self, value: Any) -> tuple[Packed, int]:
         """The value as it is now, and its size."""
         if len(sys.modules) != self._modules:
             self._prepare()
-        self._file.seek(0)
-        self._file.truncate()
         self._spans: list[Span] = []
         try:
             self._dump(value)
+            body, spans = b"".join(self._parts), self._spans
         finally:
             self._forget()
-        body, spans = self._file.getvalue(), self._spans
+            self._parts.clear()
         if not spans and len(body) < 8 * LARGE:
             return body, len(body)
         return (self._slots.store(body) if len(body) >= LARGE else body, spans), len(body) + sum(n for _, n in spans)
@@ -48,9 +48,8 @@ class Packer:
             table[array] = _reduce_array
         if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
             table[tensor] = _reduce_tensor
-        self._file = io.BytesIO()
         kind = type("Pickler", (self._pickler,), {"dispatch_table": table})
-        pickler = kind(self._file, protocol=5, buffer_callback=self._stays_in_band)
+        pickler = kind(SimpleNamespace(write=self._parts.append), protocol=5, buffer_callback=self._stays_in_band)
         self._dump, self._forget = pickler.dump, pickler.clear_memo
 
     def _stays_in_band(self, buffer: pickle.PickleBuffer) -> bool:

@@ -17,6 +17,7 @@ from airflow_pipeplugin.workers.imports import after_import
 PARENTS_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OMP_PAUSE_SOFT = 1
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 
@@ -41,8 +42,10 @@ def leave_signals_to_parent() -> None:
 
 
 def keep_freed_memory() -> None:
-    """Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each chunk."""
-    bytes(16 << 20)
+    """Have glibc reuse what one chunk has freed for the next, instead of mapping fresh pages for each."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # its maximum
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def share_of_cores(workers: int) -> int:
