@@ -70,7 +70,7 @@ class Row:
     memory: bool = False
 
 
-def run_once(row: Row, contender: Contender, *, watch_memory: bool = False) -> Measurement:
+def run_once(row: Row, contender: Contender, *, timed: bool = True) -> Measurement:
     with tempfile.TemporaryDirectory() as folder:
         out, printed, log = (Path(folder, name) for name in ("out", "printed", "log"))
         out.mkdir()
@@ -78,16 +78,17 @@ def run_once(row: Row, contender: Contender, *, watch_memory: bool = False) -> M
             key: str(out) if value == OUT else value for key, value in (row.options() | contender.options).items()
         }
         command = [contender.python, "-m", "benchmarks.contenders", contender.function, json.dumps(options)]
+        env = ENVIRONMENT if timed else ENVIRONMENT | {"UNTIMED": "1"}  # a feed then looks at all that it is given
         os.sync()  # or one contender's fsync would pay for another's unflushed output
         with printed.open("w") as stdout, log.open("w") as stderr:
             start = time.perf_counter()
-            process = subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT, stdout=stdout, stderr=stderr)
-            peak = peak_memory(process) if watch_memory else None
+            process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=stdout, stderr=stderr)
+            peak = peak_memory(process) if row.memory and not timed else None
             if process.wait():
                 raise RuntimeError(f"{contender.name} failed on {row.title!r}:\n{log.read_text()[-3000:]}")
             seconds = time.perf_counter() - start
         measurement = {"seconds": seconds, "peak": peak} | json.loads(printed.read_text().splitlines()[-1])
-        return measurement | ({"check": row.digest(out)} if row.digest else {})
+        return measurement | ({"check": row.digest(out)} if row.digest and not timed else {})
 
 
 def peak_memory(process: "subprocess.Popen[Any]") -> int:
@@ -101,13 +102,12 @@ def peak_memory(process: "subprocess.Popen[Any]") -> int:
 
 
 def measure(row: Row, repeats: int) -> dict[str, dict[str, Any]]:
-    """A first round warms the caches and watches memory, which disturbs timing. The timed rounds alternate."""
-    first = {each.name: run_once(row, each, watch_memory=row.memory) for each in row.contenders}
+    """A first round warms the caches, compares the outputs and watches memory. The timed rounds alternate."""
+    first = {each.name: run_once(row, each, timed=False) for each in row.contenders}
     # Only a bare loop may have no output to compare.
     compared = [each.name for each in row.contenders if not each.is_floor or "check" in first[each.name]]
     checks = {name: first[name].get("check") for name in compared}
     if len({json.dumps(check) for check in checks.values()}) > 1:
         raise RuntimeError(f"the outputs of {row.title!r} differ: {checks}")
-    timed = Row(row.title, row.contenders, row.options)
-    rounds = [{each.name: run_once(timed, each)["seconds"] for each in row.contenders} for _ in range(repeats)]
+    rounds = [{each.name: run_once(row, each)["seconds"] for each in row.contenders} for _ in range(repeats)]
     return {name: first[name] | {"seconds": [times[name] for times in rounds]} for name in first}

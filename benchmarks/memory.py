@@ -16,8 +16,8 @@ WORK = {
 
 
 def peak(contender: Contender, **options: Any) -> int:
-    row = Row(contender.function, [contender], lambda: options | {"out": OUT})
-    return int(run_once(row, contender, watch_memory=True)["peak"])
+    row = Row(contender.function, [contender], lambda: options | {"out": OUT}, memory=True)
+    return int(run_once(row, contender, timed=False)["peak"])
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,6 +36,13 @@ def time_steps(step: Callable[[int], None]) -> dict[str, float]:
     return {"seconds": seconds / STEPS, "bytes": (psutil.Process().io_counters().write_chars - written) / STEPS}
 
 
+def digest(value: Any) -> int:
+    """Of a state that was read back from the disk."""
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(value.tobytes())
+    return zlib.crc32(repr(value if isinstance(value, dict) else sorted(value)).encode())
+
+
 def save_durably(dump: Callable[[Any, Any], None], state: Any, out: str) -> None:
     with open(f"{out}/new", "wb") as file:
         dump(state, file)
@@ -54,9 +62,7 @@ def ours(kind: str, out: str) -> dict[str, float]:
 
     with Journal(out) as journal:
         result = time_steps(step)
-    if not np.all(Journal.read(out)["value"] == value):
-        raise AssertionError("the journal does not hold the last state")
-    return result
+    return result | {"check": digest(Journal.read(out)["value"])}
 
 
 def by_hand(kind: str, out: str) -> dict[str, float]:
@@ -66,7 +72,9 @@ def by_hand(kind: str, out: str) -> dict[str, float]:
         change(value, number)
         save_durably(lambda state, file: pickle.dump(state, file, 5), {"step": number, "value": value}, out)
 
-    return time_steps(step)
+    result = time_steps(step)
+    with open(f"{out}/state", "rb") as file:
+        return result | {"check": digest(pickle.load(file)["value"])}
 
 
 def torchdata(kind: str, out: str) -> dict[str, float]:
@@ -82,10 +90,11 @@ def torchdata(kind: str, out: str) -> dict[str, float]:
                 yield number
 
         def state_dict(self) -> dict[str, Any]:
-            return {"value": self.value}
+            # torchdata would compare a set with itself, and go on saving its first state.
+            return {"value": list(self.value) if kind == "set" else self.value}
 
         def load_state_dict(self, state: dict[str, Any]) -> None:
-            self.value = state["value"]
+            self.value = set(state["value"]) if kind == "set" else state["value"]
 
     loader = StatefulDataLoader(Steps(), num_workers=1)
     batches = iter(loader)
@@ -94,4 +103,6 @@ def torchdata(kind: str, out: str) -> dict[str, float]:
         next(batches)
         save_durably(torch.save, loader.state_dict(), out)
 
-    return time_steps(step)
+    result = time_steps(step)
+    (worker,) = torch.load(f"{out}/state", weights_only=False)["_snapshot"]["_worker_snapshots"].values()
+    return result | {"check": digest(worker["dataset_state"]["value"])}

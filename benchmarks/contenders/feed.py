@@ -1,6 +1,8 @@
 """Shuffled batches of 64 from an indexed dataset. Each contender reports the seconds of one whole epoch."""
 
+import os
 import time
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,10 +31,22 @@ def numpy_collate(items: list[tuple[Any, int]]) -> tuple[Any, Any]:
 
 
 def consume(batches: Iterable[Any]) -> dict[str, Any]:
-    start, labels = time.perf_counter(), []
-    for _values, label in batches:
-        labels.append(int(label[0]))
-    return {"seconds": time.perf_counter() - start, "check": len(set(labels))}
+    start = time.perf_counter()
+    if "UNTIMED" in os.environ:
+        return {"check": digest(batches)}
+    for _values, labels in batches:
+        int(labels[0])
+    return {"seconds": time.perf_counter() - start}
+
+
+def digest(batches: Iterable[Any]) -> tuple[list[Any], int]:
+    """The layouts of the batches and a sum of their samples' checksums, since each tool shuffles in its own way."""
+    layouts, total = set(), 0
+    for batch in batches:
+        values, labels = map(np.asarray, batch)
+        layouts.add((values.shape, values.dtype.name, labels.shape, labels.dtype.name))
+        total += sum(map(zlib.crc32, values, labels.tolist()))  # each starts from its label
+    return sorted(layouts), total
 
 
 def as_tensors(batches: Iterable[Any]) -> Iterable[Any]:
