@@ -1,22 +1,24 @@
 """One JSON object a line."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from types import GenericAlias
 from typing import Any
 
 import msgspec
+from msgspec.json import Decoder
 
 from airflow_pipeplugin.data.block import Block, Locate, Record
 from airflow_pipeplugin.data.sources.decoding import bad_byte
 from airflow_pipeplugin.data.sources.folders import JSONL
+from airflow_pipeplugin.data.sources.lines import count_lone_returns
 from airflow_pipeplugin.data.sources.textual import TextualSource, reject
 
 MAX_DEPTH = 256
 USUAL_DEPTH = 7
 _ONE_A_LINE = "JSONL holds one whole object on each line, with no array around them and no commas between"
+_TWO_NULLS = b"null\nnull\n"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +29,13 @@ class Jsonl(TextualSource):
     max_depth: int = MAX_DEPTH
 
     def parse(self, data: bytes, header: None, locate: Locate) -> Block:
-        lines = self.lines(data, locate)
-        decoded = map(_shallow_decoder(min(self.max_depth, USUAL_DEPTH)), lines)
+        depth = min(self.max_depth, USUAL_DEPTH)
+        if len(data) <= self.max_record_bytes and (records := _all_at_once(data, depth)):
+            return Block(records, range(len(records)), locate)
+        return self._parse_each(self.lines(data, locate), depth, locate)
+
+    def _parse_each(self, lines: list[bytes], depth: int, locate: Locate) -> Block:
+        decoded = map(_shallow_decoder(depth).decode, lines)
         records: list[Record] = []
         block = Block(records, range(len(lines)), locate)
         missing: set[int] = set()
@@ -75,13 +82,31 @@ _KINDS: dict[type, str] = {list: "array", str: "string", int: "number", float: "
 
 
 @cache
-def _shallow_decoder(depth: int) -> Callable[[bytes], Record]:
+def _shallow_decoder(depth: int, *, or_null: bool = False) -> "Decoder[Any]":
     """Takes only objects up to this depth, which checks the limit on nesting at no cost for nearly all records."""
     scalar: Any = None | bool | int | float | str
     value: Any = scalar
     for _ in range(depth - 1):
         value = scalar | GenericAlias(list, value) | GenericAlias(dict, (str, value))
-    return msgspec.json.Decoder(GenericAlias(dict, (str, value))).decode
+    record = GenericAlias(dict, (str, value))
+    return Decoder(record | None if or_null else record)
+
+
+def _all_at_once(data: bytes, depth: int) -> list[Record] | None:
+    """The records, if each line holds just one. One call is about a third quicker than one for each line.
+
+    msgspec pays no heed to line ends, so we put two nulls after each. No value can hold those, and so none can span
+    lines. A blank line makes four in a row, of which one stands where a record should.
+    """
+    marked = data.replace(b"\n", b"\n" + _TWO_NULLS)
+    ends = (len(marked) - len(data)) // len(_TWO_NULLS)
+    try:
+        values = _shallow_decoder(depth, or_null=True).decode_lines(marked)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    records = values[::3]
+    is_one_a_line = len(values) == 3 * ends + (not data.endswith(b"\n")) and None not in records
+    return records if is_one_a_line and not count_lone_returns(data) else None
 
 
 def _extend_until_error(records: list[Record], decoded: "map[Record]") -> int:

@@ -15,8 +15,11 @@ def split_lines(data: bytes) -> list[bytes]:
 
 def count_lines(data: bytes) -> int:
     """The number of line ends."""
-    lone_returns = len(_LONE_RETURN.findall(data)) if b"\r" in data else 0
-    return data.count(b"\n") + lone_returns
+    return data.count(b"\n") + count_lone_returns(data)
+
+
+def count_lone_returns(data: bytes) -> int:
+    return len(_LONE_RETURN.findall(data)) if b"\r" in data else 0
 
 
 def next_line(data: bytes, start: int) -> int:

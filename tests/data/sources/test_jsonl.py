@@ -1,5 +1,6 @@
 import json
 import math
+import random
 
 import pytest
 
@@ -18,6 +19,28 @@ def test_blank_lines_and_byte_order_marks_are_skipped(tmp_path, size, end):
     good, bad = outcome(read_jsonl(write(tmp_path / "a.jsonl", text), chunk_bytes=size))
     assert good == {1: {"a": "é\u2028x"}, 4: {"a": 2}, 5: {"a": 3}}
     assert not bad
+
+
+def test_one_lines_fault_never_makes_up_for_anothers(tmp_path):
+    good = ["{}", '{"a":1}', ' {"a":null} ']
+    wrong = ["", " ", "null", "{}{}", "{} null", "null null", "{} null null {}", "{} null null {} null null {}"]
+    halves = ['{"a":', "}", "1}", '{"a":[', "]}", '{"a":"', '"}', '{"a":{}']
+    rng = random.Random(0)
+    for _ in range(3000):
+        text = "".join(
+            rng.choice(rng.choice([good, wrong, halves])) + rng.choice(["\n", "\n", "\n", "\r\n", "\r", ""])
+            for _ in range(rng.randint(1, 4))
+        )
+        expected = {number: one_object(line) for number, line in enumerate(text.splitlines(), 1) if line.strip()}
+        parsed, bad = outcome(read_jsonl(write(tmp_path / "a.jsonl", text), chunk_bytes=10_000))
+        assert parsed | dict.fromkeys(bad) == expected, text
+
+
+def one_object(line):
+    try:
+        return json.loads(line)
+    except ValueError:
+        return None
 
 
 def test_numbers_come_back_as_python_wrote_them(tmp_path):
