@@ -24,6 +24,7 @@ from demo.services import Airflow
 
 DAGS = ROOT / "benchmarks/dags"
 CONTENDERS = {"ours": "pipeplugin", "by_hand": "hand-written tasks"}  # by DAG id, which is also the file's name
+WITH_FLOOR = CONTENDERS | {"bare": "those, with our requests to Airflow"}
 PARSE = """
 import sys, time
 from airflow.dag_processing.dagbag import DagBag
@@ -63,7 +64,7 @@ def run(airflow: Airflow, title: str, source: str, outputs: set[str], dag_id: st
     if dag_id == "ours":
         best = open_run(airflow.workspace, dag_id, run_id)["best"]
     else:
-        best = json.loads((airflow.home / dag_id / run_id / "best.json").read_text())
+        best = json.loads((airflow.home / "by_hand" / run_id / "best.json").read_text())
     outputs.add(json.dumps(best))
     if len(outputs) > 1:
         raise RuntimeError(f"the outputs of {title!r} differ: {outputs}")
@@ -90,10 +91,10 @@ def parse_alone(env: dict[str, str], dag_id: str) -> Seconds:
     }
 
 
-def compare(measure: Callable[[str], Seconds], repeats: int) -> None:
-    rounds = [{name: measure(dag_id) for dag_id, name in CONTENDERS.items()} for _ in range(repeats)]
-    for title in rounds[0][CONTENDERS["ours"]]:
-        row = {name: {"seconds": [each[name][title] for each in rounds], "peak": None} for name in CONTENDERS.values()}
+def compare(measure: Callable[[str], Seconds], repeats: int, names: dict[str, str] = CONTENDERS) -> None:
+    rounds = [{name: measure(dag_id) for dag_id, name in names.items()} for _ in range(repeats)]
+    for title in rounds[0][names["ours"]]:
+        row = {name: {"seconds": [each[name][title] for each in rounds], "peak": None} for name in names.values()}
         print(table_rows(title, row), flush=True)
 
 
@@ -109,10 +110,10 @@ def main() -> None:
         airflow = quiet_airflow(data / "airflow", DAGS)
         print(HEADER)
         with airflow:
-            for dag_id in CONTENDERS:
+            for dag_id in WITH_FLOOR:
                 run(airflow, "warming up", tiny, set(), dag_id)
             for title, source in sources.items():
-                compare(partial(run, airflow, title, source, set()), args.repeats)
+                compare(partial(run, airflow, title, source, set()), args.repeats, WITH_FLOOR)
             compare(partial(parse_in_the_processor, airflow), args.repeats)
         compare(partial(parse_alone, airflow.env), args.repeats)
 

@@ -71,5 +71,10 @@ def epoch():
     train()
 
 
-with DAG("by_hand", params={"source": ""}):
-    corpus() >> epoch.loop(max_iterations=10, until=enough) >> best()
+def add_tasks():
+    (start := corpus()) >> epoch.loop(max_iterations=10, until=enough) >> best()
+    return start
+
+
+with DAG("by_hand", params={"source": ""}, auto_register=False) as dag:  # or it would count as the importer's too
+    add_tasks()
