@@ -16,7 +16,7 @@ from airflow_pipeplugin.state.errors import StorageError
 from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, join, pieces
 
 TEMPORARY = ".pipeplugin-tmp"  # ends the name of a file that is not yet whole
-_LARGE_PIECE = 64 << 10
+_STRIDE, _TRAIL = 1 << 20, 32 << 20  # how often a durable file is passed on to the disk, and how far back
 
 
 class LocalStorage(Storage):
@@ -166,15 +166,25 @@ def _make_folder(folder: str) -> None:
 
 def _write(path: str, data: Data, durable: bool) -> None:
     with open(path, "wb") as file:
+        written = passed_on = 0
         for piece in pieces(data):
-            file.write(piece)
-            if durable and len(piece) >= _LARGE_PIECE and sys.platform == "linux":
-                # Starts writing what is new, and frees for reuse the pages that are on the disk by now. Those are
-                # few unless the disk is so fast that reading them again costs less than fresh pages do.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            written += file.write(piece)
+            if durable and written - passed_on >= _STRIDE:
+                _write_behind(file.fileno(), max(0, passed_on - _TRAIL))
+                passed_on = written
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def _write_behind(descriptor: int, start: int) -> None:
+    """Start writing what is new, and free for reuse the pages that are on the disk by now.
+
+    Those are few, unless the disk is so fast that reading them again costs less than fresh pages do.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):  # it is only advice
+            os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _sync(path: str) -> None:
