@@ -52,12 +52,16 @@ class S3Server:
 
     def __init__(self):
         from moto.server import create_backend_app
-        from werkzeug.serving import make_server
+        from werkzeug.serving import WSGIRequestHandler, make_server
+
+        class Handler(WSGIRequestHandler):
+            def handle_expect_100(self):
+                return True  # werkzeug sends "100 Continue" itself, and a second one may cancel aiohttp's timeout
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._moto = create_backend_app("s3")
         self._lock = threading.Lock()  # moto's conditional write is not atomic by itself
-        self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
+        self._server = make_server("127.0.0.1", 0, self._serve, threaded=True, request_handler=Handler)
         self._buckets = itertools.count(1)
         self.endpoint = f"http://127.0.0.1:{self._server.port}"
         self.environ = {
