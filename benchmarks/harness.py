@@ -109,5 +109,10 @@ def measure(row: Row, repeats: int) -> dict[str, dict[str, Any]]:
     checks = {name: first[name].get("check") for name in compared}
     if len({json.dumps(check) for check in checks.values()}) > 1:
         raise RuntimeError(f"the outputs of {row.title!r} differ: {checks}")
-    rounds = [{each.name: run_once(row, each)["seconds"] for each in row.contenders} for _ in range(repeats)]
-    return {name: first[name] | {"seconds": [times[name] for times in rounds]} for name in first}
+    seconds: dict[str, list[float]] = {name: [] for name in first}
+    for each in row.contenders * repeats:
+        measurement = run_once(row, each)
+        if "check" in measurement and measurement["check"] != checks[each.name]:
+            raise RuntimeError(f"{each.name} gave another output in a timed round of {row.title!r}")
+        seconds[each.name].append(measurement["seconds"])
+    return {name: first[name] | {"seconds": seconds[name]} for name in first}
