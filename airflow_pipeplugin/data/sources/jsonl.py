@@ -98,6 +98,8 @@ def _all_at_once(data: bytes, depth: int) -> list[Record] | None:
     msgspec pays no heed to line ends, so we put two nulls after each. No value can hold those, and so none can span
     lines. A blank line makes four in a row, of which one stands where a record should.
     """
+    if count_lone_returns(data):
+        return None
     marked = data.replace(b"\n", b"\n" + _TWO_NULLS)
     ends = (len(marked) - len(data)) // len(_TWO_NULLS)
     try:
@@ -106,7 +108,7 @@ def _all_at_once(data: bytes, depth: int) -> list[Record] | None:
         return None
     records = values[::3]
     is_one_a_line = len(values) == 3 * ends + (not data.endswith(b"\n")) and None not in records
-    return records if is_one_a_line and not count_lone_returns(data) else None
+    return records if is_one_a_line else None
 
 
 def _extend_until_error(records: list[Record], decoded: "map[Record]") -> int:
