@@ -8,6 +8,7 @@ from airflow_pipeplugin.workers import protocol
 from airflow_pipeplugin.workers.outbox import Outbox
 from airflow_pipeplugin.workers.protocol import Message
 from airflow_pipeplugin.workers.server import Role, Server, Surroundings
+from airflow_pipeplugin.workers.sharing import nothing_shared
 
 
 class Worker(ABC):
@@ -51,7 +52,8 @@ class InlineWorker(Worker):
         """Answer the request of the oldest conversation."""
         callers = Surroundings()
         try:
-            self._server.answer(self.client.open[min(self.client.open)])
+            with nothing_shared():  # the caller may itself be a worker
+                self._server.answer(self.client.open[min(self.client.open)])
             self._server.step_aside()
         finally:
             callers.restore()

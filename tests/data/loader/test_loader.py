@@ -305,3 +305,10 @@ assert "numpy" not in sys.modules
 print([batch["n"] for batch in loader])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[array([0, 1]), array([2])]\n"
+
+
+def test_a_loader_without_workers_gives_tensors_inside_a_worker_too():
+    def kinds(_):
+        return [type(batch).__name__ for batch in Loader([np.zeros(2)] * 2, 2, tensors=True)]
+
+    assert list(Loader(Calling(kinds, 1), None, num_workers=1)) == [["Tensor"]]
