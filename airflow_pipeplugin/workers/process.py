@@ -1,6 +1,6 @@
 """The parent's handle on a worker process."""
 
-import multiprocessing
+import multiprocessing.popen_fork  # an import between two forks would have the thread pools looked for again
 import os
 import signal
 import socket

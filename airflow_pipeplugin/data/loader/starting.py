@@ -1,16 +1,17 @@
 """Puts a pass together: its order, its work and its workers."""
 
+from collections.abc import Callable
+
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.data.loader.epoch import Epoch
 from airflow_pipeplugin.data.loader.indexed import IndexedEpoch
-from airflow_pipeplugin.data.loader.lane import LaneWork
-from airflow_pipeplugin.data.loader.lanes import LaneEpoch
 from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.options import Options
 from airflow_pipeplugin.data.loader.order import Order, PlainOrder
 from airflow_pipeplugin.data.loader.recipe import Recipe
 from airflow_pipeplugin.data.loader.sampling import SamplerOrder
 from airflow_pipeplugin.data.loader.states import State, epoch_seed
-from airflow_pipeplugin.workers.pool import Pool
+from airflow_pipeplugin.workers.pool import Pool, Work
 from airflow_pipeplugin.workers.seeds import derive
 
 
@@ -24,6 +25,8 @@ def start_epoch(
     persistent = persistent and workers >= max(1, lanes)
     order = _order(options, state, workers)
     pool = _take_over(last, state) or _new_pool(options, state, min(workers, lanes or workers), persistent, loan)
+    if lanes:
+        from airflow_pipeplugin.data.loader.lanes import LaneEpoch
     epoch = (LaneEpoch if lanes else IndexedEpoch)(options, pool, state, order)
     try:
         epoch.begin()
@@ -63,9 +66,12 @@ def _take_over(last: Epoch | None, state: State) -> Pool | None:
 
 def _new_pool(options: Options, state: State, workers: int, persistent: bool, loan: Loan | None) -> Pool:
     recipe = Recipe(options.dataset, options.batched, *options.collation, options.worker_init_fn)
-    work: Recipe | LaneWork = recipe
+    make_work: Callable[[], Work] = recipe.make_work
     if lanes := state["lanes"]:
-        work = LaneWork(
+        with collector_paused():
+            from airflow_pipeplugin.data.loader.lane import LaneWork
+
+        make_work = LaneWork(
             recipe,
             lanes,
             indexed=not options.iterable,
@@ -75,9 +81,9 @@ def _new_pool(options: Options, state: State, workers: int, persistent: bool, lo
             crowded=lanes > workers and not state["alone"],
             reused=persistent or not workers,
             loan=loan,
-        )
+        ).make_work
     return Pool(
-        work.make_work,
+        make_work,
         workers=workers,
         seed=epoch_seed(state),
         timeout=options.timeout_seconds,
