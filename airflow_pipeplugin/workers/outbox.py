@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from airflow_pipeplugin.workers.bundles import Bundle, Fresh
 from airflow_pipeplugin.workers.protocol import Message, Values
 
 MESSAGE_SECONDS = 0.005
@@ -27,7 +28,7 @@ class Outbox:
     def put(self, value: Any) -> int:
         """Take the value as it is now, since its maker may change it later. Returns its size."""
         try:
-            packed, size = self._pack(value)
+            packed, size = (value, value.nbytes) if type(value) is Fresh else self._pack(value)
         except Exception as error:
             error.add_note("A worker could not send this record. Keep to values that can be pickled.")
             raise
@@ -48,6 +49,9 @@ class Outbox:
             if not self._values and not pause:
                 return False
             now = perf_counter()
-            self.send(Values(self._conversation, self._values, self._nbytes, now - self._since, pause, stop))
+            values = Bundle.of(self._values) or [
+                self._pack(value.batch)[0] if type(value) is Fresh else value for value in self._values
+            ]
+            self.send(Values(self._conversation, values, self._nbytes, now - self._since, pause, stop))
             self._values, self._nbytes, self._since = [], 0, now
             return True

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from airflow_pipeplugin.workers.bundles import Bundle
+
 CONTROL = 0  # the conversation about the worker itself
 
 
@@ -75,7 +77,7 @@ class Size(Message):
 
 
 class Values(Message):
-    values: list[Any]
+    values: list[Any] | Bundle
     nbytes: int
     seconds: float
     pause: bool = False

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_pipeplugin.workers import protocol
+from airflow_pipeplugin.workers.bundles import Bundle
 from airflow_pipeplugin.workers.errors import located
 from airflow_pipeplugin.workers.outbox import MESSAGE_BYTES, MESSAGE_SECONDS
 from airflow_pipeplugin.workers.server import REQUEST_BYTES
@@ -21,7 +22,7 @@ class Ticket:
     worker: Worker
     position: Callable[[], Any] | None = None  # of an iterable: the item that follows the last value taken
     opened: bool = False
-    messages: deque[tuple[deque[Any], int]] = field(default_factory=deque)  # values, and their size
+    messages: deque[tuple[Any, int]] = field(default_factory=deque)  # a deque or bundle of values, and their size
     received: int = 0
     nbytes: int = 0  # of all that was received
     repeats: int = 0  # values that a new worker will make again, and that we already have
@@ -70,17 +71,11 @@ class Ticket:
     def add(self, message: protocol.Values) -> None:
         if self.error:
             return
-        values, unpack = [], self.worker.unpack
-        try:
-            for packed in message.values:
-                values.append(unpack(packed))
-        except Exception as error:
-            error.add_note("A record that a worker sent could not be rebuilt. Keep to values that can be pickled.")
-            self.fail(error)
-        new, self.repeats = deque(values[self.repeats :]), max(0, self.repeats - len(values))
+        values = message.values if isinstance(message.values, Bundle) else self._unpack(message.values)
+        new, self.repeats = values[self.repeats :], max(0, self.repeats - len(values))
         self.ended |= message.stop
         if new:
-            self.messages.append((new, message.nbytes))
+            self.messages.append((deque(new) if isinstance(new, list) else new, message.nbytes))
             self.received += len(new)
             self.nbytes += message.nbytes
 
@@ -94,7 +89,7 @@ class Ticket:
 
     def take(self) -> deque[Any]:
         """The values of the next message."""
-        return self.messages.popleft()[0]
+        return deque(self.messages.popleft()[0])
 
     def fail(self, error: BaseException) -> None:
         self.error, self.ended = self.error or error, True
@@ -121,6 +116,16 @@ class Ticket:
             self.messages.clear()
         else:
             self.repeats = self.received
+
+    def _unpack(self, packed: list[Any]) -> list[Any]:
+        """The values before the first that cannot be rebuilt."""
+        values: list[Any] = []
+        try:
+            values.extend(map(self.worker.unpack, packed))
+        except Exception as error:
+            error.add_note("A record that a worker sent could not be rebuilt. Keep to values that can be pickled.")
+            self.fail(error)
+        return values
 
     def _request(self, request: protocol.Message) -> None:
         try:

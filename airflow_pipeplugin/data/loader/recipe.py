@@ -10,6 +10,7 @@ from airflow_pipeplugin.data.loader.collate import collate, convert, holds_tenso
 from airflow_pipeplugin.data.loader.datasets import fetch
 from airflow_pipeplugin.workers.info import get_worker_info
 from airflow_pipeplugin.workers.seeds import seed_at
+from airflow_pipeplugin.workers.sharing import given_away
 
 # Batches that follow each other: the epoch's seed, the first one's number, and the indices of each.
 Run = tuple[int, int, Any]
@@ -45,9 +46,10 @@ class Recipe:
     def _fetch_run(self, run: Run) -> Generator[Any, None, None]:
         """Seeding by position lets any worker make any batch."""
         seed, first, batches = run
+        fresh = self.batched and not self.collate_fn  # the user may reuse the arrays of any other batch
         for position, indices in enumerate(batches if isinstance(batches, list) else batches.tolist(), first):
             seed_at(seed, position)
-            yield self.batch(self.dataset, indices)
+            yield given_away(self.batch(self.dataset, indices)) if fresh else self.batch(self.dataset, indices)
 
     def _slice_run(self, run: Run) -> Generator[Any, None, None]:
         """A `TensorDataset` gives a whole batch in one step."""
