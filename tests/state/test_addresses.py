@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 
 from airflow_pipeplugin.state.deltas import addresses
@@ -13,3 +15,12 @@ def test_the_quick_way_gives_what_id_gives(length):
 
 def test_this_python_takes_the_quick_way():
     assert addresses.addresses_of is addresses.by_copying
+
+
+@pytest.mark.parametrize("way", [addresses.by_copying, addresses.by_asking])
+def test_stretches_are_the_same_if_they_hold_the_same_objects(way, monkeypatch):
+    monkeypatch.setattr(addresses, "addresses_of", way)
+    old, new = (1, None, 1, None), (None, 1, None, True, None)
+    for i, j, count in product(range(7), repeat=3):
+        expected = list(map(id, old[i : i + count])) == list(map(id, new[j : j + count]))
+        assert addresses.are_same(old, i, new, j, count) == expected

@@ -112,7 +112,8 @@ def test_deltas_codec_and_journal_follow_a_state_that_changes_in_place(seed, tmp
         ]:
             monkeypatch.setattr(module, name, size)
     if seed % 5 == 0:
-        monkeypatch.setattr(lineup, "addresses_of", addresses.by_asking)
+        for module in (lineup, addresses):
+            monkeypatch.setattr(module, "addresses_of", addresses.by_asking)
     rng = random.Random(seed)
     state = {index: build(rng, 0) for index in range(4)}
     sender, receiver, journal = IncrementalState(state), IncrementalState(state), Journal(tmp_path)

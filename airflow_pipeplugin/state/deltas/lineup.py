@@ -9,10 +9,9 @@ from itertools import compress
 from operator import is_not
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.state.deltas.addresses import WORD, addresses_of
+from airflow_pipeplugin.state.deltas.addresses import WORD, addresses_of, are_same
 
 BLOCK = 128  # objects that are compared at once
-LONGEST_STRIDE = 8192  # objects whose addresses still fit the processor's cache
 ANCHOR = 16  # objects in a row that must match before two sequences count as back in step
 
 
@@ -67,11 +66,11 @@ class Lineup:
         if limit > BLOCK:
             while done < limit and stride >= BLOCK // 4:
                 count = min(stride, limit - done)
-                if self.addresses(i + done, count) == new.addresses(j + done, count):
+                if are_same(self.items, i + done, new.items, j + done, count):
                     done += stride
                 else:
                     growing = False
-                stride = min(stride * 2, LONGEST_STRIDE) if growing else stride // 2
+                stride = stride * 2 if growing else stride // 2
         unlike = map(is_not, self.items[i + done : i + done + BLOCK], new.items[j + done : j + done + BLOCK])
         return next(compress(range(done, limit), unlike), max(limit, 0))
 
