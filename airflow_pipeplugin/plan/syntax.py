@@ -5,6 +5,7 @@ import inspect
 import linecache
 import tokenize
 from collections.abc import Iterator
+from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
@@ -20,13 +21,19 @@ def parse_function(code: CodeType) -> ast.FunctionDef | None:
     """The function's definition with its real line numbers, or None for a lambda or where there is no source."""
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]  # `inspect` would search all modules first
+    return _parse_first_block(tuple(lines), code.co_firstlineno, code.co_name)
+
+
+@lru_cache(maxsize=32)
+def _parse_first_block(lines: tuple[str, ...], first_line: int, name: str) -> ast.FunctionDef | None:
+    """A function is asked for when it is declared, and again when its job is checked. Nobody changes the tree."""
     is_indented = bool(lines) and lines[0][0].isspace()
     try:
         tree = ast.parse("if True:\n" * is_indented + "".join(inspect.getblock(lines)))
     except (SyntaxError, tokenize.TokenError):
         return None
-    ast.increment_lineno(tree, code.co_firstlineno - 1 - is_indented)
-    return next((n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == code.co_name), None)
+    ast.increment_lineno(tree, first_line - 1 - is_indented)
+    return next((n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == name), None)
 
 
 def inside(node: ast.AST) -> Iterator[ast.AST]:

@@ -51,8 +51,8 @@ def inputs_only_for_workers(compiled: CompiledJob, task: pb.Task) -> set[str]:
         return set()
     parameters = function.__code__.co_varnames
     given = {**dict(zip(parameters, calls[0].args, strict=False)), **calls[0].kwargs}
-    spare = bytecode.read(function.__code__).only_for_workers
-    return {name for name, need in given.items() if name in spare and isinstance(need, Need) and need.name == name}
+    inputs = {name for name, need in given.items() if isinstance(need, Need) and need.name == name}
+    return inputs and inputs.intersection(bytecode.read(function.__code__).only_for_workers)
 
 
 def summary(fingerprint: Fingerprint) -> str:
