@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # All that parses a DAG file or runs a task, short of numpy and pyarrow, whose threads do not belong in a scheduler.
 PRELOADED = (
     *("airflow.dag", "airflow.task_group", "data.reading"),
-    *("airflow.attempt", "data.engine.streams", "data.sinks.publish", "state.local", "workers.process"),
+    *("airflow.attempt", "runtime.step_work", "data.engine.streams", "data.sinks.publish", "state.local"),
 )
 
 

@@ -9,11 +9,11 @@ from airflow_pipeplugin.runtime.assignment import Assignment
 from airflow_pipeplugin.runtime.fingerprint.reach import digest
 from airflow_pipeplugin.runtime.fingerprint.task import Fingerprint, differences, summary
 from airflow_pipeplugin.runtime.folders import Folders
-from airflow_pipeplugin.runtime.outputs import Outputs, tidy
+from airflow_pipeplugin.runtime.outputs import Done, Outputs, tidy
 from airflow_pipeplugin.runtime.reporting import Reporter
 from airflow_pipeplugin.runtime.saver import Saver, StartOver
 from airflow_pipeplugin.runtime.termination import Termination
-from airflow_pipeplugin.runtime.work import Done, do_work
+from airflow_pipeplugin.runtime.work import do_work
 from airflow_pipeplugin.runtime.workspace import Result, WorkspaceError
 from airflow_pipeplugin.state.journal import Journal
 from airflow_pipeplugin.state.storage import Storage

@@ -7,7 +7,7 @@ for what the next epoch or phase needs), `keeps` (the files and folders that mus
 import math
 import re
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -19,6 +19,12 @@ from airflow_pipeplugin.state.journal import Journal
 from airflow_pipeplugin.state.storage import Bytes, Storage
 
 _OUR_FILES = re.compile(r"(phases/[^/]+/)?(blobs|files|parts|scratch)/")
+
+
+class Done(NamedTuple):
+    blobs: dict[str, Any]
+    handover: Any = None  # for the next epoch or phase
+    facts: dict[str, Any] | None = None  # go into the result as they are
 
 
 def encode_blob(value: Any, name: str, allow_pickle: bool) -> tuple[list[Bytes], str]:

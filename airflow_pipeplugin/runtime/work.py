@@ -1,36 +1,25 @@
-"""The two kinds of work that a unit does: a pipe or a phase of one, and a tree of steps."""
+"""The work of a unit. A pipe, or a phase of one, is run here."""
 
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.data.stream import InputChangedError, Setting, Stream
-from airflow_pipeplugin.plan.model import STOP
 from airflow_pipeplugin.runtime.assignment import Assignment
-from airflow_pipeplugin.runtime.context.context import Context
-from airflow_pipeplugin.runtime.context.memory import Memory
-from airflow_pipeplugin.runtime.context.tracker import Tracker
 from airflow_pipeplugin.runtime.fingerprint.reach import digest
-from airflow_pipeplugin.runtime.folders import is_local_copy
+from airflow_pipeplugin.runtime.outputs import Done
 from airflow_pipeplugin.runtime.saver import Saver, StartOver
-from airflow_pipeplugin.runtime.steps.run import run_steps, should_stop
 from airflow_pipeplugin.runtime.workspace import RedoError
-from airflow_pipeplugin.state.errors import DamagedError
-from airflow_pipeplugin.workers.seeds import capture_globals, derive, restore_globals, seed_globals
+from airflow_pipeplugin.workers.seeds import derive
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.pipe import Pipe
 
 SHARDS_GONE = "what the earlier phases staged is gone, as it is once the dataset has been published"
-
-
-class Done(NamedTuple):
-    blobs: dict[str, Any]
-    handover: Any = None  # for the next epoch or phase
-    facts: dict[str, Any] | None = None  # go into the result as they are
 
 
 def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
@@ -49,7 +38,10 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
     files = assignment.home.unit(unit.whole)
     pipe = compiled.pipe(task)
     if pipe is None:
-        return _do_steps(assignment, replace(setting, parts=files / "scratch"), saver, saved)
+        with collector_paused():
+            from airflow_pipeplugin.runtime.step_work import do_steps
+
+        return do_steps(assignment, replace(setting, parts=files / "scratch"), saver, saved)
     parts = files / "parts"
     on_staged = partial(saver.journal.depend_on, parts)
     setting = replace(setting, workers=task.workers, parts=parts, on_staged=on_staged, memory=folder.memory(task.id))
@@ -61,34 +53,6 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
         raise StartOver(str(error)) from error
     except RedoError as error:
         raise RedoError(assignment.first_phase()[0], SHARDS_GONE) from error
-
-
-def _do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any) -> Done:
-    compiled, task, blobs = assignment.compiled, assignment.task, assignment.blobs
-    carried = blobs.load(assignment.carried) if assignment.carried else {}
-    tracker = Tracker(saver, Memory(blobs.folders, compiled.allow_pickle), saved or {}, carried)
-    saver.termination.commit_ahead, resumes = tracker.can_commit_soon, bool(tracker.replay)
-    ctx = Context(tracker, setting, assignment.record, assignment.epoch, assignment.host.log)
-    callers = capture_globals()
-    seed_globals(setting.seed, devices=True)
-    try:
-        if task.group == STOP:
-            done = Done({}, facts={"stop": should_stop(compiled, task, setting.blobs, ctx)})
-        else:
-            done = Done(run_steps(compiled, task, setting.blobs, ctx))
-        carry = tracker.finish()
-        return done._replace(handover=carry if assignment.unit.epoch else None)
-    except (FileExistsError, FileNotFoundError, DamagedError) as error:
-        if tracker.replay and (isinstance(error, DamagedError) or is_local_copy(error.filename)):
-            raise StartOver(f"the retry could not get back to the last commit: {error}") from error
-        raise
-    except UnboundLocalError as error:
-        if resumes:
-            raise StartOver(f"the retry skipped the code that sets a local; put it in ctx.resume ({error})") from error
-        raise
-    finally:
-        tracker.close()
-        restore_globals(callers)
 
 
 def _do_pipe(assignment: Assignment, pipe: "Pipe", setting: Setting, saver: Saver, saved: Any) -> Done:

@@ -3,6 +3,7 @@
 These are not peers. They show how much of our time is our own.
 """
 
+import ctypes
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -60,7 +61,8 @@ def prepare(source: str, out: str, variant: str = "") -> None:
             writer.close()
 
     os.makedirs(f"{out}/parquet")
-    bytes(16 << 20)  # makes glibc reuse freed blocks
+    libc = ctypes.CDLL(None)
+    libc.mallopt(-3, 32 << 20), libc.mallopt(-1, 256 << 20)  # glibc then reuses freed blocks, as in our workers
     with in_forks(work):
         pass
 
