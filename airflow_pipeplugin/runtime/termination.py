@@ -36,6 +36,7 @@ class Termination:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._unwinding = True
+        self.commit_ahead = lambda: False  # the old one leads back here, and would keep the task's values in memory
         if self._timer:
             self._timer.cancel()
             self._timer.join()

@@ -48,13 +48,13 @@ class Assembly:
         # Arrow reads this as it is imported. Its own allocator is no faster here, and holds 20 MB more in each worker.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         self.pipe, self.setting, self._label = pipe, setting, label
-        self._root: Assembly = outer._root if outer else self
+        self._whole: Pipe = outer._whole if outer else pipe
         skipping = pipe.error_limit is not None or (outer is not None and outer.limit.skipping)
         self.limit: Limit = Limit(pipe.error_limit, skipping)
         self.steps = [Step(number, stage) for number, stage in enumerate(pipe.stages)]
         self._frozen: State = outer._frozen if outer else dict(state["frozen"] if state else {})
         # Only a task that ends in a sink is sure to find its staged files again.
-        self._lasting = setting if self._root.pipe.sink else replace(setting, parts=None)
+        self._lasting = setting if self._whole.sink else replace(setting, parts=None)
         self.places: Places = outer.places if outer else Places()
         self._inputs: dict[int, Assembly] = {}
         self._seen: dict[str, Seen] = {}
@@ -134,7 +134,7 @@ class Assembly:
         return pages
 
     def _freeze(self, source: Source) -> Any:
-        setting, whole = self.setting, self._root.pipe
+        setting, whole = self.setting, self._whole
         if whole.sink and (folder := whole.sink.folder(setting)):
             setting = replace(setting, sink_url=folder.url)
         if any(isinstance(stage, Shuffle) for stage in self.pipe.stages):

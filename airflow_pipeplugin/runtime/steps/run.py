@@ -68,22 +68,11 @@ class _Runner:
         self.histories, self.ctx = histories, ctx
         self.channels = Channels()
         self.threads = Threads(self.channels)
-        self._handlers = {
-            pb.Step.OP: self._op,
-            pb.Step.STOP_IF: self._stop_if,
-            pb.Step.PUT: self._put,
-            pb.Step.GET: self._get,
-            pb.Step.CLOSE: self._close,
-            pb.Step.SERIAL: self._serial,
-            pb.Step.PARALLEL: self._parallel,
-            pb.Step.LOOP: self._loop,
-            pb.Step.INSTANCES: self._instances,
-        }
 
     def run(self, node: Node, scope: _Scope) -> Ended:
         if self.threads.failure is not None:
             raise Halted
-        return self._handlers[node.kind](node, scope)
+        return _HANDLERS[node.kind](self, node, scope)
 
     def _op(self, node: Node, scope: _Scope) -> Ended:
         call = node.call
@@ -195,3 +184,16 @@ class _Runner:
 
     def _is_halted(self, scope: _Scope) -> bool:
         return self.threads.failure is not None or scope.exit.is_taken()
+
+
+_HANDLERS = {
+    pb.Step.OP: _Runner._op,
+    pb.Step.STOP_IF: _Runner._stop_if,
+    pb.Step.PUT: _Runner._put,
+    pb.Step.GET: _Runner._get,
+    pb.Step.CLOSE: _Runner._close,
+    pb.Step.SERIAL: _Runner._serial,
+    pb.Step.PARALLEL: _Runner._parallel,
+    pb.Step.LOOP: _Runner._loop,
+    pb.Step.INSTANCES: _Runner._instances,
+}
