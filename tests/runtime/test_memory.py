@@ -20,6 +20,22 @@ def pipe():
     return from_items(RECORDS).map(tag, args={"weights": Blob("weights")})
 
 
+class Rows:
+    def __init__(self, weights):
+        self.weights = weights
+
+    def __iter__(self):
+        return iter(self.weights)
+
+
+SOURCES = [
+    lambda _: pipe(),
+    lambda _: mix([pipe(), pipe()]).shuffle().batch(3),
+    Loader,
+    lambda weights: Loader(Rows(weights)),
+]
+
+
 @pytest.fixture
 def made(monkeypatch):
     """Weak references to the arrays that were loaded, to which a test adds those that it makes."""
@@ -45,7 +61,7 @@ def job(made):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("source", [pipe, lambda: mix([pipe(), pipe()]).shuffle().batch(3), lambda: Loader(RECORDS)])
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("ending", ["whole", "break", "next", "retry"])
 def test_a_function_task_lets_go_of_its_inputs_state_and_outputs(source, workers, ending, job, made, tmp_path):
     @job.epoch.task(outputs=["weights"], version="1")
@@ -53,7 +69,7 @@ def test_a_function_task_lets_go_of_its_inputs_state_and_outputs(source, workers
         state, kept = ctx.resume(total=np.zeros(3)), ctx.keep(moment=np.zeros(3))
         result = weights + 1
         made.extend(map(weakref.ref, [state.total, kept.moment, result]))
-        feed = ctx.feed(source(), workers=workers)
+        feed = ctx.feed(source(weights), workers=workers)
         if ending == "next":
             batches = iter(feed)
             next(batches)

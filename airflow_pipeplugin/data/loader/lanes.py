@@ -33,6 +33,10 @@ class LaneEpoch(Epoch):
         positions = [self._position_of(lane) for lane in range(len(self._positions))]
         return {**super().state(), "turn": self._turn, "positions": positions}
 
+    def close(self) -> None:
+        self._tickets = {}  # they lead back here, and would keep the dataset and their batches in memory
+        super().close()
+
     def dataset_states(self) -> list[Any] | None:
         if not self.finished:
             return None
