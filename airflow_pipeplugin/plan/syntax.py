@@ -9,6 +9,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
+
 
 class Binding(NamedTuple):
     """A name given a value. `value` is the expression that it comes from, whole or as an item."""
@@ -40,7 +42,7 @@ def inside(node: ast.AST) -> Iterator[ast.AST]:
     """Everything under the node, except the bodies of nested functions and classes."""
     for child in ast.iter_child_nodes(node):
         yield child
-        if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef):
+        if not isinstance(child, _Definition):
             yield from inside(child)
 
 

@@ -1,5 +1,6 @@
 """Which indices make up each batch of an epoch."""
 
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,9 +21,13 @@ class PlainOrder:
     """In sequence, or permuted by the seed. A position is all the state that it needs."""
 
     def __init__(self, length: int, batch_size: int | None, drop_last: bool, shuffle_seed: int | None) -> None:
-        self._size = batch_size
+        self._length, self._size, self._seed = length, batch_size, shuffle_seed
         self._end = length - length % batch_size if batch_size and drop_last else length
-        self._permutation = None if shuffle_seed is None else np.random.default_rng(shuffle_seed).permutation(length)
+
+    @cached_property
+    def _permutation(self) -> Any:
+        """Drawn once the workers have been forked, so that they start meanwhile."""
+        return None if self._seed is None else np.random.default_rng(self._seed).permutation(self._length)
 
     def run(self, first: int, count: int) -> Any:
         size = self._size or 1
