@@ -69,7 +69,6 @@ def _check_shared(assignment: Assignment) -> None:
 
 def _finish(assignment: Assignment, saver: Saver) -> Result:
     saved, starts = saver.restore(), 1
-    saver.reporter.begin()
     while True:
         folders = assignment.blobs.folders = Folders(
             assignment.home.unit(assignment.unit),

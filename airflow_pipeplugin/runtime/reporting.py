@@ -30,9 +30,6 @@ class Reporter:
         self.note = Attempt(unit=unit, generation=generation, attempt=attempt, started=now, updated=now)
         self._logged = now
         self._ended, self._writing = threading.Event(), threading.Lock()
-
-    def begin(self) -> None:
-        """Write the first note, once it is known whether the attempt resumes."""
         self._publish()
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
@@ -48,6 +45,7 @@ class Reporter:
         log.info(
             "%s: resuming from the last commit, %s, which saves %.1f s", self.note.unit, position, work_done["seconds"]
         )
+        self._publish()
 
     def started_over(self, reason: str) -> None:
         self.note.started_over, self.note.resumed, self.note.progress = self.host.redact(reason), None, None
