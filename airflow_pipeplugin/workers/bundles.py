@@ -8,20 +8,42 @@ from typing import Any, Self
 
 import msgspec
 
-from airflow_pipeplugin.workers.packing import ComingTensor
+from airflow_pipeplugin.workers.packing import LARGE, ComingTensor
 
-_LAYOUT = attrgetter("shape", "dtype")
+_ARRAY, _BYTES, _LAYOUT = attrgetter("array"), attrgetter("nbytes"), attrgetter("shape", "dtype")
+
+Keys = tuple[str, ...] | None  # None for a batch that is a list
 
 
 class Fresh(msgspec.Struct):
-    """A list or dict of arrays, or of coming tensors, that nobody else holds. It can wait unpacked for its message."""
+    """A batch of arrays that nobody else holds, so that it can wait unpacked for its message."""
 
     batch: Any
+    keys: Keys
+    arrays: list[Any]
+    tensors: bool
     nbytes: int
+
+    @classmethod
+    def of(cls, batch: Any) -> Self | None:
+        """None unless it is a small list or dict of only arrays, or of only coming tensors."""
+        if type(batch) is list:
+            keys, members = None, batch
+        elif type(batch) is dict and set(map(type, batch)) == {str}:
+            keys, members = tuple(batch), list(batch.values())
+        else:
+            return None
+        kinds = set(map(type, members))
+        tensors = kinds == {ComingTensor}
+        if not tensors and kinds != {sys.modules["numpy"].ndarray}:
+            return None
+        arrays = list(map(_ARRAY, members)) if tensors else members
+        nbytes = sum(map(_BYTES, arrays))
+        return cls(batch, keys, arrays, tensors, nbytes) if nbytes < LARGE else None
 
 
 class Bundle(msgspec.Struct):
-    keys: tuple[str, ...] | None  # None where the batches are lists
+    keys: Keys
     stacks: list[Any]
     tensors: bool
 
@@ -30,21 +52,11 @@ class Bundle(msgspec.Struct):
         """None unless there are several values, and all are fresh and alike."""
         if len(values) < 2 or set(map(type, values)) != {Fresh}:
             return None
-        rows, keys = [value.batch for value in values], None
-        if (containers := set(map(type, rows))) == {dict}:
-            if len(names := set(map(tuple, rows))) > 1:
-                return None
-            rows, keys = list(map(dict.values, rows)), names.pop()
-        if len(containers) > 1 or len(set(map(len, rows))) > 1:
+        if len({(value.keys, value.tensors, *map(_LAYOUT, value.arrays)) for value in values}) > 1:
             return None
-        fields: list[Sequence[Any]] = list(zip(*rows, strict=True))
-        if len(kinds := set(map(type, fields[0]))) > 1:
-            return None
-        if tensors := kinds == {ComingTensor}:
-            fields = [[coming.array for coming in field] for field in fields]
-        if any(len(set(map(_LAYOUT, field))) > 1 for field in fields):
-            return None
-        return cls(keys, list(map(sys.modules["numpy"].array, fields)), tensors)
+        fields = zip(*[value.arrays for value in values], strict=True)
+        stacks = [sys.modules["numpy"].array(field, field[0].dtype) for field in fields]
+        return cls(values[0].keys, stacks, values[0].tensors)
 
     def __len__(self) -> int:
         return len(self.stacks[0])

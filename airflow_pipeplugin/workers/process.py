@@ -1,6 +1,7 @@
 """The parent's handle on a worker process."""
 
-import multiprocessing.popen_fork  # an import between two forks would have the thread pools looked for again
+import multiprocessing
+import multiprocessing.popen_fork  # else the first fork imports it, and `prepare_fork` searches again for the second
 import os
 import signal
 import socket

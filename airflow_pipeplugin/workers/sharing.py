@@ -1,16 +1,12 @@
 """Values that are made to be sent: arrays born in shared memory, and tensors put together on arrival."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from operator import attrgetter
 from typing import Any
 
 from airflow_pipeplugin.workers.bundles import Fresh
-from airflow_pipeplugin.workers.packing import LARGE, ComingTensor
-
-_ARRAY_BYTES, _TENSOR_BYTES = attrgetter("nbytes"), attrgetter("array.nbytes")
+from airflow_pipeplugin.workers.packing import ComingTensor
 
 # Set in a worker process.
 lend: Callable[[int], memoryview] | None = None
@@ -34,15 +30,7 @@ def as_tensor(array: Any) -> Any:
 
 def given_away(batch: Any) -> Any:
     """A batch whose arrays the work has made, and will not touch again. A small, flat one may then join a bundle."""
-    is_dict = type(batch) is dict and set(map(type, batch)) == {str}
-    if not (lend and (is_dict or type(batch) is list) and batch):
-        return batch
-    members = [*batch.values()] if is_dict else batch
-    try:
-        nbytes = sum(map(_ARRAY_BYTES if type(members[0]) is sys.modules["numpy"].ndarray else _TENSOR_BYTES, members))
-    except AttributeError:  # it holds something else
-        return batch
-    return Fresh(batch, nbytes) if nbytes < LARGE else batch
+    return (lend and Fresh.of(batch)) or batch
 
 
 @contextmanager

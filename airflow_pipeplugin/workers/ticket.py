@@ -80,7 +80,7 @@ class Ticket:
             self.nbytes += message.nbytes
 
     def peek(self) -> Any:
-        """The next value, or None."""
+        """The next value of a long stream, or None. Those send no bundles."""
         return self.messages[0][0][0] if self.messages else None
 
     def pop(self) -> Any:

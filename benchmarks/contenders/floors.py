@@ -61,8 +61,9 @@ def prepare(source: str, out: str, variant: str = "") -> None:
             writer.close()
 
     os.makedirs(f"{out}/parquet")
-    libc = ctypes.CDLL(None)
-    libc.mallopt(-3, 32 << 20), libc.mallopt(-1, 256 << 20)  # glibc then reuses freed blocks, as in our workers
+    mmap_threshold, trim_threshold = -3, -1  # so that glibc reuses freed blocks, as in our workers
+    ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+    ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
     with in_forks(work):
         pass
 

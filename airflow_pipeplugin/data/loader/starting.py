@@ -27,7 +27,10 @@ def start_epoch(
     pool = _take_over(last, state) or _new_pool(options, state, min(workers, lanes or workers), persistent, loan)
     if lanes:
         from airflow_pipeplugin.data.loader.lanes import LaneEpoch
-    epoch = (LaneEpoch if lanes else IndexedEpoch)(options, pool, state, order)
+
+        epoch: Epoch = LaneEpoch(options, pool, state, order)
+    else:
+        epoch = IndexedEpoch(options, pool, state, order)
     try:
         epoch.begin()
     except BaseException:

@@ -52,7 +52,7 @@ def inputs_only_for_workers(compiled: CompiledJob, task: pb.Task) -> set[str]:
     parameters = function.__code__.co_varnames
     given = {**dict(zip(parameters, calls[0].args, strict=False)), **calls[0].kwargs}
     inputs = {name for name, need in given.items() if isinstance(need, Need) and need.name == name}
-    return inputs and inputs.intersection(bytecode.read(function.__code__).only_for_workers)
+    return inputs.intersection(bytecode.read(function.__code__).only_for_workers) if inputs else set()
 
 
 def summary(fingerprint: Fingerprint) -> str:

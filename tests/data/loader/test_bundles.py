@@ -2,6 +2,7 @@ import os
 import random
 import signal
 import time
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -13,6 +14,12 @@ from airflow_pipeplugin.workers.errors import WorkerDiedError
 from tests.workers.support import count_call
 
 SIZE, BATCHES = 2, 1500
+
+
+class Audio(NamedTuple):
+    array: np.ndarray
+    nbytes: int
+
 
 FORMS = [
     lambda index: (np.full(3, index, np.float32), index),
@@ -30,6 +37,8 @@ FORMS = [
     lambda index: {1: index},
     lambda index: {True: index},
     lambda index: {},
+    lambda index: {"noisy": Audio(np.full(3, index), 1), "clean": Audio(np.zeros(3), 2)},
+    lambda index: (np.full(3, index), Audio(np.zeros(3), index)),
     lambda index: np.full(3, index),
 ]
 
@@ -74,6 +83,19 @@ def test_batches_of_changing_forms_are_those_made_without_workers(seed, tensors,
     batches = list(Loader(samples, SIZE, num_workers=2, tensors=tensors))
     assert bundles
     assert list(map(exact, batches)) == list(map(exact, Loader(samples, SIZE, tensors=tensors)))
+
+
+def test_members_that_only_look_like_arrays_end_no_worker(caplog):
+    samples = Samples(lambda index: [Audio(np.full(3, index), 1), Audio(np.zeros(3), 2)])
+    assert len(list(Loader(samples, SIZE, num_workers=1, tensors=True))) == BATCHES
+    assert not caplog.records
+
+
+def test_a_byte_order_is_kept(bundles):
+    batches = list(Loader(Samples(lambda index: (np.full(3, index, ">f4"),)), 1, num_workers=1, tensors=False))
+    assert bundles
+    assert {values.dtype.str for (values,) in batches} == {">f4"}
+    assert [values[0, 0] for (values,) in batches] == list(range(len(batches)))
 
 
 def test_a_batch_that_is_kept_holds_none_of_its_neighbours(bundles):
