@@ -1,8 +1,12 @@
-"""Keeps the garbage collector out of work that makes no garbage, such as imports and analysis."""
+"""When the garbage collector runs. As it counts objects, it comes too often for imports and too late for arrays."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
+
+FIRST_SECONDS = 1.0
+PATIENCE = 50  # the work between two collections lasts at least this many times as long as one
 
 
 @contextmanager
@@ -15,3 +19,15 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+class Sweeper:
+    """Frees what cycles hold, such as a caught error's frames, as often as that costs little."""
+
+    def __init__(self) -> None:
+        self._due = monotonic() + FIRST_SECONDS
+
+    def sweep(self) -> None:
+        if (began := monotonic()) >= self._due and gc.isenabled():
+            gc.collect()
+            self._due = began + PATIENCE * (monotonic() - began)

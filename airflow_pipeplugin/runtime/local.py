@@ -3,10 +3,11 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from airflow_pipeplugin.collector import Sweeper
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import CompiledJob
 from airflow_pipeplugin.runtime import templates
@@ -111,6 +112,7 @@ class _Runner:
     folder: _RememberingFolder
     host: _LocalHost
     codes: Codes
+    sweeper: Sweeper = field(default_factory=Sweeper)
 
     def run(self) -> None:
         pending = [task for task in self.compiled.group("exit") if task.always]
@@ -155,6 +157,7 @@ class _Runner:
             self._run_task(task)
 
     def _run_task(self, task: pb.Task, epoch: int | None = None) -> None:
+        self.sweeper.sweep()  # in Airflow, a task's values end with its process
         host = replace(self.host, round=self._attempts_before(task)) if task.always else self.host
         for phase, shard in self.compiled.phases_and_shards(task):
             run_task(self.compiled, self.folder, task.id, host, epoch=epoch, phase=phase, shard=shard, codes=self.codes)

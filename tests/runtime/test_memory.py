@@ -1,12 +1,14 @@
 """A local run holds a task's values only while the task runs. The collector counts objects, and so comes too late."""
 
 import gc
+import math
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from airflow_pipeplugin import Blob, Job, Loader, from_items, mix
+from airflow_pipeplugin import Blob, Job, Loader, collector, from_items, mix
 from airflow_pipeplugin.runtime.blobs import Blobs
 
 RECORDS = [{"id": number} for number in range(20)]
@@ -47,9 +49,11 @@ def made(monkeypatch):
         return value
 
     monkeypatch.setattr(Blobs, "load", watched)
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # it never starts by itself
+    monkeypatch.setattr(collector, "FIRST_SECONDS", math.inf)
     yield references
-    gc.enable()
+    gc.set_threshold(*thresholds)
 
 
 @pytest.fixture
@@ -95,3 +99,16 @@ def test_a_pipe_task_lets_go_of_its_inputs(source, workers, shards, job, made, t
     job.epoch.add("records", source().write_jsonl(), workers=workers, shards=shards)
     assert job.run(workspace=tmp_path)["alive"] == 0
     assert len(made) >= 2
+
+
+def test_what_a_caught_error_holds_is_swept_up_before_a_later_task(job, made, tmp_path, monkeypatch):
+    monkeypatch.setattr(collector, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(collector, "PATIENCE", 0)
+
+    @job.epoch.task
+    def step(weights):
+        with suppress(ZeroDivisionError):
+            list(Loader(weights, collate_fn=lambda _: 1 / 0))
+
+    assert job.run(workspace=tmp_path)["alive"] == 0
+    assert len(made) == 2
