@@ -27,7 +27,7 @@ STAGES = {
         *("no stage", "filter", "flat_map", "map_batches", "map_batches, Arrow", "dedup", "split", "shuffle"),
         *("dedup, shuffle", "take", "mix", "skip_errors"),
     ],
-    "short lines": ["dedup", "shuffle"],
+    "short lines": ["dedup", "shuffle", "mix"],
     "token arrays": ["pack"],
     "10 kB files": ["read_files"],
 }

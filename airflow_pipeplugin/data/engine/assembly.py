@@ -158,9 +158,9 @@ class Assembly:
         if segment.shuffle:
             return Barrier(partial(self.flow, steps=segment.before), segment, self.setting, state)
         assert isinstance(source, Mix)
-        return self._mixer(source, segment.grain, state)
+        return self._mixer(source, segment, state)
 
-    def _mixer(self, mix: Mix, grain: int, state: State | None) -> Inlet:
+    def _mixer(self, mix: Mix, segment: Segment, state: State | None) -> Inlet:
         flows, weights = list[Flow](), []
         for number, (pipe, weight) in enumerate(zip(mix.pipes, mix.weights or [1] * len(mix.pipes), strict=True)):
             if weight:
@@ -168,7 +168,8 @@ class Assembly:
                 self._inputs[number] = Assembly(pipe, setting, None, label=f"{self._label}{number}/", outer=self)
                 flows.append(self._inputs[number].flow(SENDING, state["inputs"][len(flows)] if state else None))
                 weights.append(weight)
-        return Mixer(flows, weights, self.setting.seed, state, grain=grain, until_first=mix.until == "first")
+        first, small = mix.until == "first", segment.feeds and segment.calls_functions
+        return Mixer(flows, weights, self.setting.seed, state, grain=segment.grain, until_first=first, small=small)
 
 
 def _may_be_endless(pipe: Pipe, stages: Sequence[Stage], setting: Setting) -> bool:

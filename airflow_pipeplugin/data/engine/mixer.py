@@ -6,18 +6,19 @@ import random
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Place, Record, Rejected
+from airflow_pipeplugin.data.block import Block, Record, Rejected
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet, Output
-from airflow_pipeplugin.data.engine.layout import round_up
-from airflow_pipeplugin.data.engine.parcel import Carried, pins_of, unpin, unwrap
+from airflow_pipeplugin.data.engine.layout import ENOUGH_UNITS, round_up
+from airflow_pipeplugin.data.engine.parcel import Carried, join_pins, pin, unwrap
 from airflow_pipeplugin.data.engine.work import Item
 from airflow_pipeplugin.workers.seeds import derive
 
-FIRST_RECORDS = 8  # chunks start small and grow, since nobody knows how long the mix is
+FIRST_RECORDS = 8  # of a turn; turns start small and grow, since nobody knows how long the mix is
 MOST_RECORDS = 512
+MOST_TURNS, ENOUGH_BYTES = 16, 1 << 20  # of a chunk
+SAMPLING = 64  # one record in so many is measured
 
 
 @dataclass
@@ -30,11 +31,7 @@ class _Mixture:
     bad: list[Rejected] = field(default_factory=list)
 
     def block(self) -> Block:
-        return Block(self.records, range(len(self.records)), partial(_place, self.files, self.places), self.bad)
-
-
-def _place(files: list[list[str]], places: list[int], index: int) -> Place:
-    return unpin(files[index], places[index])
+        return Block(self.records, range(len(self.records)), join_pins(self.files, self.places), self.bad)
 
 
 class _Opened(NamedTuple):
@@ -75,7 +72,8 @@ class _Tap:
         output = next(self.flow.outputs)
         block = unwrap(output.result.value)
         ahead = [bad for bad in reversed(block.bad) if bad.origin >= self.used]
-        return _Opened(output.without_value(), block.records(), *pins_of(output.result.value), ahead)
+        pins = pin(block)
+        return _Opened(output.without_value(), block.records(), pins.files, pins.places, ahead)
 
 
 class Mixer(Inlet):
@@ -90,9 +88,12 @@ class Mixer(Inlet):
         *,
         grain: int,
         until_first: bool,
+        small: bool,
     ) -> None:
+        """Records are drawn in turns. With `small` each turn is a chunk; the order is the same either way."""
         self.upstream, self._weights, self._seed = flows, weights, seed
         self._grain, self._has_ended = grain, any if until_first else all
+        self._most_turns = 1 if small else MOST_TURNS
         self._position: int = state["position"] if state else 0
         self._used: list[int] = list(state["used"]) if state else [0] * len(flows)
         self._drawn: deque[list[tuple[list[Output], int]]] = deque()  # for each item ahead, how far each input came
@@ -106,18 +107,29 @@ class Mixer(Inlet):
         while not self._has_ended(tap.dry for tap in taps):
             mixture = _Mixture()
             try:
-                self._fill(mixture, taps, position)
+                following = self._fill(mixture, taps, position)
             except Exception:
                 yield Item((position, 0), mixture.block(), cut_short=True)
                 raise
             self._drawn.append([(tap.finished, tap.used) for tap in taps])
             for tap in taps:
                 tap.finished = []
-            yield Item((position, 0), mixture.block())
-            position += 1
+            yield Item((position, 0), mixture.block(), following)
+            position = following
 
-    def _fill(self, mixture: _Mixture, taps: list[_Tap], position: int) -> None:
-        count = round_up(min(FIRST_RECORDS + position, MOST_RECORDS), self._grain)
+    def _fill(self, mixture: _Mixture, taps: list[_Tap], first: int) -> int:
+        """Short records are drawn several turns to a chunk. Returns the next chunk's first turn."""
+        size = 0
+        for position in range(first, first + min(1 + first // ENOUGH_UNITS, self._most_turns)):
+            start = len(mixture.records)
+            self._take_turn(mixture, taps, position)
+            size += SAMPLING * sum(map(_rough_bytes, mixture.records[start::SAMPLING]))
+            if size >= ENOUGH_BYTES:
+                break
+        return position + 1
+
+    def _take_turn(self, mixture: _Mixture, taps: list[_Tap], position: int) -> None:
+        count = len(mixture.records) + round_up(min(FIRST_RECORDS + position, MOST_RECORDS), self._grain)
         generator = random.Random(derive(self._seed, "mix", position))
         while len(mixture.records) < count and not self._has_ended(tap.dry for tap in taps):
             weights = [0 if tap.dry else weight for tap, weight in zip(taps, self._weights, strict=True)]
@@ -133,7 +145,7 @@ class Mixer(Inlet):
             for output in outputs:
                 self.upstream[number].commit(output)
             self._used[number] = used
-        self._position += 1
+        self._position = item.mark
 
     def state(self) -> dict[str, Any]:
         inputs = dict(enumerate(flow.state() for flow in self.upstream))
@@ -142,3 +154,16 @@ class Mixer(Inlet):
     def fraction(self, within: float = 0) -> float | None:
         known = [fraction for flow in self.upstream if (fraction := flow.fraction()) is not None]
         return sum(known) / len(known) if len(known) == len(self.upstream) else None
+
+
+def _rough_bytes(value: Any, depth: int = 4) -> int:
+    """The same in every process, as the borders of chunks must be. What cannot be measured counts as large."""
+    if value is None or isinstance(value, int | float):
+        return 8
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, dict) and depth:
+        return sum(8 + _rough_bytes(member, depth - 1) for member in value.values())
+    if isinstance(value, list | tuple) and depth:
+        return sum(len(value) * _rough_bytes(first, depth - 1) for first in value[:1])
+    return ENOUGH_BYTES

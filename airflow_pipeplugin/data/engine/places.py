@@ -4,10 +4,11 @@ A line's number in a large plain file is known only by counting from the start. 
 for their place, which is cheap to make and to store, and `Places.find` turns that into the real one.
 """
 
+import sys
 from collections.abc import Callable
-from functools import partial
 
 from airflow_pipeplugin.data.block import Block, Locate, Place
+from airflow_pipeplugin.data.engine.parcel import Pins
 from airflow_pipeplugin.data.sources.base import Chunks
 
 Find = Callable[[Place], Place]
@@ -46,7 +47,7 @@ class _StandingIn(Chunks):
 
     def read(self, chunk: int) -> Block:
         block = self._read(chunk)
-        block.locate = partial(self._stand_in, chunk)
+        block.locate = Pins([self._name], range(chunk, sys.maxsize, len(self)))
         return block
 
     def describe(self, chunk: int) -> str:
@@ -57,9 +58,6 @@ class _StandingIn(Chunks):
         if piece not in self._locators:
             self._read(piece)
         return self._locators[piece](origin)
-
-    def _stand_in(self, piece: int, origin: int) -> Place:
-        return Place(self._name, origin * len(self) + piece)
 
     def _read(self, piece: int) -> Block:
         if len(self._locators) == LOCATORS_KEPT:

@@ -16,7 +16,7 @@ from airflow_pipeplugin.data.engine.flow import Flow, Output
 from airflow_pipeplugin.data.engine.parcel import unpin
 from airflow_pipeplugin.data.engine.work import Finish, Position
 from airflow_pipeplugin.data.stages.batch import Batch
-from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, place_in
+from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, ByIndex
 from airflow_pipeplugin.data.stream import Progress, Setting
 
 if TYPE_CHECKING:
@@ -176,7 +176,10 @@ def publish(
         source = parts[part][0]
         if isinstance(source, list):
             return assembly.places.find(unpin(source, origin))
-        return assembly.places.find(place_in(read_again(source), origin)) if source else END_OF_INPUT
+        if not source:
+            return END_OF_INPUT
+        block = read_again(source)
+        return assembly.places.find(ByIndex(block.origins, block.locate)(origin))
 
     pipe = assembly.pipe
     assert pipe.sink is not None

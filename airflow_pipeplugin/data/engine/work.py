@@ -148,7 +148,8 @@ class Work:
             return self.finish.make(block), None
         files, origins, locate = None, block.origins, block.locate
         if isinstance(self.reader, Carried):
-            files, origins = pin(block)
+            pins = pin(block)
+            files, origins = pins.files, pins.places
             locate = partial(unpin, files)
         return self.finish.make(Block(block.data, origins, lambda origin: self.find(locate(origin)))), files
 

@@ -7,11 +7,12 @@ import reprlib
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Place, RecordError, Rejected, Unfetched
+import msgspec
+
+from airflow_pipeplugin.data.block import Block, Locate, Place, RecordError, Rejected, Unfetched
 from airflow_pipeplugin.data.columns import Data, pick, to_records
 from airflow_pipeplugin.workers.errors import located
 
@@ -34,6 +35,16 @@ class Fault(NamedTuple):
     outcome: Rejected | Exception  # skipped, or fatal
 
 
+class ByIndex(msgspec.Struct):
+    """Locates the records of a chunk as it was read. -1 stands for a batch made only of earlier chunks' leftovers."""
+
+    origins: Sequence[int]
+    locate: Locate
+
+    def __call__(self, index: int) -> Place:
+        return self.locate(self.origins[index]) if index >= 0 else END_OF_INPUT
+
+
 @dataclass
 class Rows:
     data: Data
@@ -52,7 +63,7 @@ class Rows:
         faults = [
             Fault(bisect_left(origins, bad.origin), _outcome(bad, skipping or bad_is_skipped)) for bad in block.bad
         ]
-        rows = cls(block.data, partial(place_in, Block([], origins, block.locate)), faults, skipping, len(block))
+        rows = cls(block.data, ByIndex(origins, block.locate), faults, skipping, len(block))
         return rows if rows.error is None else rows.select(range(faults[0].at))
 
     def __len__(self) -> int:
@@ -142,11 +153,6 @@ class Rows:
         return indexes
 
 
-def place_in(block: Block, index: int) -> Place:
-    """An index of -1 stands for a batch made only of what earlier chunks left over."""
-    return block.place(index) if index >= 0 else END_OF_INPUT
-
-
 def _outcome(bad: Rejected, skipping: bool) -> Rejected | Exception:
     if isinstance(bad, Unfetched):
         return Rejected(bad.file, bad.line, bad.cause, bad.record) if skipping else bad.error
@@ -168,8 +174,6 @@ def is_outside_trouble(error: BaseException | None) -> bool:
 
 
 def _as_text(record: Any) -> str:
-    import msgspec
-
     try:
         return msgspec.json.encode(record).decode()
     except (TypeError, ValueError, OverflowError, RecursionError):

@@ -161,3 +161,19 @@ def test_a_conflict_in_a_mix_names_the_file_and_line(thirty, tmp_path):
     late = jsonl(tmp_path / "late.jsonl", [{"m": 1}] * 40 + [{"n": "text"}])
     with pytest.raises(ValueError, match=r"late\.jsonl, line 41"):
         write(mix([thirty, late], weights=[99, 1]).write_parquet(), setting_in(tmp_path), stops=[1, 1])
+
+
+def test_every_record_of_a_long_mix_keeps_its_place(tmp_path):
+    def source(name, files, lines, **options):
+        (tmp_path / name).mkdir()
+        for path in (tmp_path / name / f"{number}.jsonl" for number in range(files)):
+            jsonl(path, [{"file": str(path), "line": line} for line in range(1, lines + 1)])
+        return read_jsonl(tmp_path / name, **options)
+
+    few, many = source("few", 2, 3000, chunk_bytes=20_000), source("many", 100, 20)
+    inputs = [few.filter(lambda record: record["line"] % 3), mix([many, few.shuffle()])]
+    pipe = mix(inputs).map(lambda record: {"x": 1 / (record["line"] % 7)}).skip_errors(0.5)
+    rejected = write(pipe.write_jsonl(), setting_in(tmp_path), stops=[80]).rejected
+    assert len(rejected) > 1500
+    for each in rejected:
+        assert json.loads(each.record) == {"file": each.file, "line": each.line}

@@ -150,6 +150,27 @@ def test_mix_draws_by_weight_and_gives_each_record_once_in_its_inputs_order():
         assert numbers(record for record in records if record["tag"] == tag) == list(range(total))
 
 
+@pytest.mark.parametrize("until", ["all", "first"])
+def test_a_long_mix_has_one_order_however_many_turns_make_a_chunk(until, tmp_path):
+    pipe = mix([tagged("a", 30_000), tagged("b", 9000)], weights=[3, 1], until=until)
+    records = feed(pipe.map(dict))  # in a feed, a function gets one turn at a time
+    assert feed(pipe, stops=[5000, 20_001, 1], workers=[2, 0]) == records
+    assert list(write(pipe.write_jsonl(), setting_in(tmp_path), stops=[70, 30, 1])) == records
+
+
+@pytest.mark.parametrize(
+    ("value", "several"), [("short", True), ([[1, 2]], True), ("x" * 20_000, False), ([[0] * 3000], False), (1j, False)]
+)
+def test_only_short_records_are_mixed_several_turns_to_a_chunk(value, several, tmp_path):
+    def size(columns):
+        return {"size": [len(columns["value"])]}
+
+    pipe = mix([from_chunks(lambda: range(40), lambda _: [{"value": value}] * 500)]).map_batches(size)
+    sizes = [record["size"] for record in write(pipe.write_jsonl(), setting_in(tmp_path))]
+    assert sum(sizes) == 20_000
+    assert (max(sizes) > 250) == several
+
+
 def test_the_inputs_of_a_mix_are_shuffled_apart():
     records = list(mix([tagged("a", 50).shuffle(), tagged("b", 50).shuffle()]))
     assert numbers(r for r in records if r["tag"] == "a") != numbers(r for r in records if r["tag"] == "b")
