@@ -19,6 +19,7 @@ FIRST_RECORDS = 8  # of a turn; turns start small and grow, since nobody knows h
 MOST_RECORDS = 512
 MOST_TURNS, ENOUGH_BYTES = 16, 1 << 20  # of a chunk
 SAMPLING = 64  # one record in so many is measured
+MEMBERS_MEASURED = 16  # of a list
 
 
 @dataclass
@@ -165,5 +166,6 @@ def _rough_bytes(value: Any, depth: int = 4) -> int:
     if isinstance(value, dict) and depth:
         return sum(8 + _rough_bytes(member, depth - 1) for member in value.values())
     if isinstance(value, list | tuple) and depth:
-        return sum(len(value) * _rough_bytes(first, depth - 1) for first in value[:1])
+        step = len(value) // MEMBERS_MEASURED + 1
+        return step * sum(_rough_bytes(member, depth - 1) for member in value[::step])
     return ENOUGH_BYTES

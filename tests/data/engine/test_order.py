@@ -159,7 +159,15 @@ def test_a_long_mix_has_one_order_however_many_turns_make_a_chunk(until, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("value", "several"), [("short", True), ([[1, 2]], True), ("x" * 20_000, False), ([[0] * 3000], False), (1j, False)]
+    ("value", "several"),
+    [
+        ("short", True),
+        ([[1, 2]], True),
+        ("x" * 20_000, False),
+        ([[0] * 3000], False),
+        (1j, False),
+        ((0, "x" * 20_000), False),
+    ],
 )
 def test_only_short_records_are_mixed_several_turns_to_a_chunk(value, several, tmp_path):
     def size(columns):
