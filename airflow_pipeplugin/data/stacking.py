@@ -26,9 +26,8 @@ def stack_arrays(arrays: Sequence[Any]) -> Any:
     if dtype.kind not in NUMERIC_KINDS or not dtype.isnative:
         return None
     if first.nbytes * len(arrays) < LARGE:
-        batch = stack_any(arrays)
-        return batch if batch is not None and batch.dtype == dtype else None
-    if not all(isinstance(array, np.ndarray) and array.shape == shape and array.dtype == dtype for array in arrays):
+        return _stack_small(arrays, dtype, shape)
+    if not _all_like(arrays, dtype, shape):
         return None
     batch = shared_array((len(arrays), *shape), dtype)
     for row, array in enumerate(arrays):
@@ -45,3 +44,22 @@ def stack_tensors(tensors: Sequence[Any]) -> Any:
         except (TypeError, RuntimeError, AttributeError):  # numpy cannot view them
             pass
     return torch.stack(tensors)
+
+
+def _stack_small(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> Any:
+    """Shuffled rows lie far apart. A join waits for all of them at once, and numpy or a check for one at a time."""
+    try:
+        joined = bytearray().join(arrays)
+    except TypeError:  # one has gaps, or is no array
+        joined = None
+    if joined and _all_like(arrays, dtype, shape):
+        return np.ndarray((len(arrays), *shape), dtype, joined)
+    batch = stack_any(arrays)
+    return batch if batch is not None and batch.dtype == dtype else None
+
+
+def _all_like(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> bool:
+    for array in arrays:  # noqa: SIM110 - this runs for every sample, and a generator is slower
+        if not isinstance(array, np.ndarray) or array.dtype != dtype or array.shape != shape:
+            return False
+    return True

@@ -85,7 +85,8 @@ def feed(kind: str, batches: int) -> dict[str, float]:
             random.seed(number), np.random.seed(number), torch.default_generator.manual_seed(number)
             items = [samples[index] for index in order[number].tolist()]
             if kind == "small":
-                numpy_collate(items)
+                rows, numbers = zip(*items, strict=True)
+                np.ndarray(values.shape, values.dtype, bytearray().join(rows)), np.array(numbers)
             else:
                 np.stack([value for value, _ in items], out=values)
 
