@@ -1,9 +1,10 @@
 """Which indices make up each batch of an epoch."""
 
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+
+from airflow_pipeplugin.data.loader.permutation import Permutation
 
 
 class Order(Protocol):
@@ -21,13 +22,9 @@ class PlainOrder:
     """In sequence, or permuted by the seed. A position is all the state that it needs."""
 
     def __init__(self, length: int, batch_size: int | None, drop_last: bool, shuffle_seed: int | None) -> None:
-        self._length, self._size, self._seed = length, batch_size, shuffle_seed
+        self._size = batch_size
         self._end = length - length % batch_size if batch_size and drop_last else length
-
-    @cached_property
-    def _permutation(self) -> Any:
-        """Drawn once the workers have been forked, so that they start meanwhile."""
-        return None if self._seed is None else np.random.default_rng(self._seed).permutation(self._length)
+        self._permutation = Permutation(length, shuffle_seed) if length and shuffle_seed is not None else None
 
     def run(self, first: int, count: int) -> Any:
         size = self._size or 1
@@ -35,7 +32,7 @@ class PlainOrder:
         stop = min(start + count * size, self._end)
         if stop - start > size:
             stop -= (stop - start) % size  # a short last batch is a run of its own
-        indices = np.arange(start, stop) if self._permutation is None else self._permutation[start:stop]
+        indices = self._permutation.at(np.arange(start, stop)) if self._permutation else np.arange(start, stop)
         return indices.reshape(-1, min(size, stop - start)) if self._size and stop > start else indices
 
     def state(self, consumed: int) -> None:
