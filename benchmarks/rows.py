@@ -59,6 +59,8 @@ def feed_rows() -> Iterator[Row]:
     tuned = [Contender(f"{name}, tuned", f"feed.{name}", {"tuned": True}) for name in ("torch", "torchdata")]
     others = [*defaults, Contender(BARE, "floors.feed")]
     yield Row("Feed 20,000 small batches", [ours, spdl, *tuned, *others], lambda: {"kind": "small", "batches": 20_000})
+    alone = {"kind": "small", "batches": 5000, "workers": 0}
+    yield Row("Feed 5,000 of those, no workers", [ours, tuned[0], *defaults[:2]], lambda: alone)
     yield Row("Feed 1,000 image batches", [ours, spdl, *others], lambda: {"kind": "large", "batches": 1000})
 
 

@@ -61,30 +61,30 @@ def as_tensors(batches: Iterable[Any]) -> Iterable[Any]:
     return cut()
 
 
-def ours(kind: str, batches: int) -> dict[str, Any]:
+def ours(kind: str, batches: int, workers: int = WORKERS) -> dict[str, Any]:
     import torch  # noqa: F401
 
     from airflow_pipeplugin import Loader
 
-    return consume(Loader(Samples(kind, batches), BATCH, shuffle=True, num_workers=WORKERS, tensors=True))
+    return consume(Loader(Samples(kind, batches), BATCH, shuffle=True, num_workers=workers, tensors=True))
 
 
-def torch(kind: str, batches: int, tuned: bool = False) -> dict[str, Any]:
+def torch(kind: str, batches: int, tuned: bool = False, workers: int = WORKERS) -> dict[str, Any]:
     from torch.utils.data import DataLoader
 
-    return _torch_style(DataLoader, Samples(kind, batches), tuned)
+    return _torch_style(DataLoader, Samples(kind, batches), tuned, workers)
 
 
-def torchdata(kind: str, batches: int, tuned: bool = False) -> dict[str, Any]:
+def torchdata(kind: str, batches: int, tuned: bool = False, workers: int = WORKERS) -> dict[str, Any]:
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    return _torch_style(StatefulDataLoader, Samples(kind, batches), tuned)
+    return _torch_style(StatefulDataLoader, Samples(kind, batches), tuned, workers)
 
 
-def _torch_style(loader: Any, samples: Samples, tuned: bool) -> dict[str, Any]:
+def _torch_style(loader: Any, samples: Samples, tuned: bool, workers: int) -> dict[str, Any]:
     if tuned:
-        return consume(as_tensors(loader(samples, BATCH * 16, True, num_workers=WORKERS, collate_fn=numpy_collate)))
-    return consume(loader(samples, BATCH, True, num_workers=WORKERS))
+        return consume(as_tensors(loader(samples, BATCH * 16, True, num_workers=workers, collate_fn=numpy_collate)))
+    return consume(loader(samples, BATCH, True, num_workers=workers))
 
 
 def grain(kind: str, batches: int) -> dict[str, Any]:
