@@ -59,7 +59,7 @@ def _stack_small(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> A
 
 
 def _all_like(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> bool:
-    for array in arrays:  # noqa: SIM110 - this runs for every sample, and a generator is slower
+    for array in arrays:  # this runs for every sample, and `all` is slower
         if not isinstance(array, np.ndarray) or array.dtype != dtype or array.shape != shape:
             return False
     return True
