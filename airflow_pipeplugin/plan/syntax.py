@@ -4,7 +4,7 @@ import ast
 import inspect
 import linecache
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
@@ -38,12 +38,14 @@ def _parse_first_block(lines: tuple[str, ...], first_line: int, name: str) -> as
     return next((n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == name), None)
 
 
-def inside(node: ast.AST) -> Iterator[ast.AST]:
+def inside(node: ast.AST) -> list[ast.AST]:
     """Everything under the node, except the bodies of nested functions and classes."""
+    nodes = []
     for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, _Definition):
-            yield from inside(child)
+        nodes.append(child)
+        if child._fields and not isinstance(child, _Definition):
+            nodes += inside(child)
+    return nodes
 
 
 def names_in(node: ast.AST | None) -> set[str]:
@@ -64,8 +66,8 @@ def called(node: ast.AST | None) -> str | None:
     return node.func.attr if isinstance(node.func, ast.Attribute) else getattr(node.func, "id", None)
 
 
-def bindings_in(scope: ast.AST) -> Iterator[Binding]:
-    for node in inside(scope):
+def bindings_in(nodes: Iterable[ast.AST]) -> Iterator[Binding]:
+    for node in nodes:
         match node:
             case ast.Assign(targets, value):
                 for target in targets:

@@ -44,8 +44,8 @@ class _Scope:
     """One function: its feeds, and which of its names may lead to saved values."""
 
     def __init__(self, function: ast.FunctionDef) -> None:
-        self.nodes = list(inside(function))
-        self.bindings = list(bindings_in(function))
+        self.nodes = inside(function)
+        self.bindings = list(bindings_in(self.nodes))
         self.parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
         self.outer = {name for n in self.nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
         self.saves = [n for n in self.nodes if isinstance(n, ast.Call) and _is_context_call(n, _SAVING)]
@@ -116,14 +116,15 @@ class _Scope:
 
     def _loop_faults(self, loop: Loop) -> Iterator[tuple[int, str]]:
         reported: set[str] = set()
-        for node in (node for node in inside(loop) if isinstance(node, ast.stmt | ast.Call)):
+        nodes = inside(loop)
+        for node in (node for node in nodes if isinstance(node, ast.stmt | ast.Call)):
             for name, is_lost in self._changes(node, loop):
                 if is_lost and name not in reported | self.outer and not _is_renewed(name, loop):
                     reported.add(name)
                     remedy = f"declare it with `state = ctx.resume({name}=...)` and use `state.{name}`"
                     problem = f"{name!r} is built up in a feed loop, and a retry would reset it"
                     yield node.lineno, f"{problem}; {remedy}"
-        for target, _ in bindings_in(loop):
+        for target, _ in bindings_in(nodes):
             if (name := target.id) not in reported | self.outer and self._is_last_value_lost(name, loop):
                 reported.add(name)
                 problem = f"a retry may skip the batch that last set {name!r}, and go on with its value from before"
@@ -164,7 +165,7 @@ class _Scope:
                 is_own = self._is_unsaved(root) and self._is_container(root, _ARRAYS)
                 yield root, is_own and (root in names_in(value) or fills)
             case ast.Assign():
-                for target, value in bindings_in(ast.Module([node], [])):
+                for target, value in bindings_in([node, *inside(node)]):
                     name = target.id
                     matters = self._outlives(name, loop) or self._affects_result(name, inside(loop))
                     builds = _builds_on(value, name) or (_is_compared(name, loop) and matters)
@@ -228,10 +229,10 @@ def _is_compared(name: str, loop: ast.AST) -> bool:
 
 def _is_renewed(name: str, loop: Loop) -> bool:
     """Whether each pass makes the value anew before it uses it, or empties it."""
-    bindings = list(bindings_in(ast.Module([loop], [])))
-    uses = (node for node in inside(loop) if isinstance(node, ast.Name) and node.id == name)
+    nodes = [loop, *inside(loop)]
+    uses = (node for node in nodes if isinstance(node, ast.Name) and node.id == name)
     first_use = min(uses, key=lambda node: (node.lineno, node.col_offset))
-    is_rebound = any(target is first_use and name not in names_in(value) for target, value in bindings)
+    is_rebound = any(target is first_use and name not in names_in(value) for target, value in bindings_in(nodes))
     return is_rebound or any(_overwritten(statement) == name for statement in loop.body)
 
 
