@@ -28,7 +28,6 @@ def execute(assignment: Assignment, code: Fingerprint) -> Result:
     fingerprint = assignment.fingerprint(code)
     _check_shared(assignment)
     premises = {first: assignment.blobs.result(first) for first in assignment.first_phase()}
-    before = Journal.read_result(folder.unit(unit))
     journal = Journal(
         folder.unit(unit),
         allow_pickle=assignment.compiled.allow_pickle,
@@ -41,7 +40,7 @@ def execute(assignment: Assignment, code: Fingerprint) -> Result:
         reporter = Reporter(folder, host, unit, journal.generation)
         try:
             host.remember({"unit": str(unit), "workspace": folder.workspace.url})
-            if before and (changes := differences(before["fingerprint"], fingerprint)):
+            if journal.voided and (changes := differences(journal.voided["fingerprint"], fingerprint)):
                 reporter.started_over(changes)
             with Termination() as termination:
                 result = _finish(

@@ -25,7 +25,7 @@ class Journal:
     """Opening a journal takes it over: from then on, commits of every earlier holder raise `FencedError`.
 
     If it was finished in the same `round`, nothing is taken over and `result` holds what it was finished with.
-    If it was finished in another, it starts afresh. `before_claim` may raise to refuse the take-over.
+    If it was finished in another, it starts afresh and `voided` holds that. `before_claim` may refuse the take-over.
     """
 
     def __init__(
@@ -49,6 +49,7 @@ class Journal:
         self._committed_at, self._duration = time.monotonic(), 0.0
         head = self._take_over(before_claim)
         self.result = head.result if head.round == round else None
+        self.voided = head.result if head.round != round else None
         self.generation = head.number + 1 if self.result is None else head.number - 1
         self._closed = self.result is not None
         if self._closed:

@@ -70,10 +70,12 @@ def test_a_finished_journal_gives_its_result_to_the_same_round_and_starts_afresh
     assert (entries(journal), Journal.read(folder_url)) == ([], None)
     with Journal(folder_url, round="a", before_claim=pytest.fail) as retry:
         assert retry.result == Journal.read_result(folder_url) == {"outputs": [1]}
+        assert retry.voided is None
         with pytest.raises(ValueError, match="finished"):
             retry.commit(1)
     with Journal(folder_url, round="b") as cleared:
         assert (cleared.result, cleared.restore(), Journal.read_result(folder_url)) == (None, None, None)
+        assert cleared.voided == {"outputs": [1]}
 
 
 def test_an_unfinished_journal_is_resumed_by_another_round(tmp_path):
