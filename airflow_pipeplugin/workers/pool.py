@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from itertools import count
+from itertools import count, repeat
 from typing import Any, Self
 
 from airflow_pipeplugin.workers import protocol
@@ -99,8 +99,8 @@ class Pool:
         crew.start()
         window: deque[Ticket] = deque()
         failure: Exception | None = None
-        values: deque[Any] = deque()
-        item, dealer = None, Dealer(self.workers, self._prefetch, kin, row_seconds)
+        values: Iterable[tuple[Any, Any]] = ()
+        dealer = Dealer(self.workers, self._prefetch, kin, row_seconds)
         try:
             while True:
                 while window and window[0].spent:
@@ -108,8 +108,8 @@ class Pool:
                     crew.tickets.pop(window.popleft().number, None)
                 failure = failure or self._top_up(window, source, dealer)
                 self._drive(window, decide)
-                while values:
-                    yield item, values.popleft()
+                yield from values
+                values = ()
                 if not window:
                     break
                 head = window[0]
@@ -120,9 +120,9 @@ class Pool:
                 else:
                     crew.wait()
                 if head.messages:
-                    item, values = head.item, head.take()
-                    while values and not self.workers:  # no worker is waiting, so look at no item ahead
-                        yield item, values.popleft()
+                    values = zip(repeat(head.item), head.take())
+                    if not self.workers:  # none is waiting, so look at no item ahead
+                        yield from values
             crew.settle()
         finally:
             for ticket in window:

@@ -87,9 +87,9 @@ class Ticket:
         values = self.messages[0][0]
         return values.popleft() if len(values) > 1 else self.take()[0]
 
-    def take(self) -> deque[Any]:
-        """The values of the next message."""
-        return deque(self.messages.popleft()[0])
+    def take(self) -> Any:
+        """The values of the next message. A bundle makes each as it is asked for."""
+        return self.messages.popleft()[0]
 
     def fail(self, error: BaseException) -> None:
         self.error, self.ended = self.error or error, True
