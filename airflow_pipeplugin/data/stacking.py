@@ -59,7 +59,10 @@ def _stack_small(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> A
 
 
 def _all_like(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> bool:
-    for array in arrays:  # this runs for every sample, and `all` is slower
-        if not isinstance(array, np.ndarray) or array.dtype != dtype or array.shape != shape:
-            return False
+    try:
+        for array in arrays:  # this runs for every sample, and `all` is slower
+            if array.dtype != dtype or array.shape != shape:
+                return False
+    except (AttributeError, TypeError):  # it is no array, or has a dtype that numpy does not know
+        return False
     return True

@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 from airflow_pipeplugin.data.stacking import stack_arrays
 
@@ -44,6 +45,11 @@ def test_arrays_stack_as_in_numpy_however_they_lie_in_memory(shape, dtype):
 )
 def test_members_of_another_shape_or_type_are_not_stacked_though_their_bytes_may_fit(others):
     assert stack_arrays([np.ones((2, 3), "i4"), *others]) is None
+
+
+@pytest.mark.parametrize("other", [torch.ones(1 << 15), [1.0] * (1 << 15), np.ones(1, "f4")])
+def test_a_large_batch_takes_no_member_that_numpy_would_merely_convert(other):
+    assert stack_arrays([np.ones(1 << 15, "f4"), other]) is None
 
 
 def test_a_member_in_the_other_byte_order_keeps_its_value():

@@ -23,7 +23,7 @@ class Permutation:
     def at(self, places: Any) -> Any:
         moving, line = np.divmod(places, self._width)
         for shifts, shuffled in self._rounds:
-            moving, line = line, shuffled[moving + shifts[line]]
+            moving, line = line, shuffled.take(moving + shifts.take(line))
         numbers = moving * self._width + line
         if (spare := numbers >= self._length).any():  # the grid has a few cells too many, and those lead on
             numbers[spare] = self.at(numbers[spare])
