@@ -56,11 +56,15 @@ def feed_rows() -> Iterator[Row]:
         Contender("torchdata", "feed.torchdata"),
         Contender("Grain", "feed.grain"),
     ]
-    tuned = [Contender(f"{name}, tuned", f"feed.{name}", {"tuned": True}) for name in ("torch", "torchdata")]
+    tuned = [
+        Contender("torch, tuned, with our stacking", "feed.torch", {"collate": "joined_collate"}),
+        Contender("torch, tuned", "feed.torch", {"collate": "numpy_collate"}),
+        Contender("torchdata, tuned", "feed.torchdata", {"collate": "numpy_collate"}),
+    ]
     others = [*defaults, Contender(BARE, "floors.feed")]
     yield Row("Feed 20,000 small batches", [ours, spdl, *tuned, *others], lambda: {"kind": "small", "batches": 20_000})
     alone = {"kind": "small", "batches": 5000, "workers": 0}
-    yield Row("Feed 5,000 of those, no workers", [ours, tuned[0], *defaults[:2]], lambda: alone)
+    yield Row("Feed 5,000 of those, no workers", [ours, *tuned[:2], defaults[0]], lambda: alone)
     yield Row("Feed 1,000 image batches", [ours, spdl, *others], lambda: {"kind": "large", "batches": 1000})
 
 

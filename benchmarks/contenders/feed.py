@@ -30,6 +30,12 @@ def numpy_collate(items: list[tuple[Any, int]]) -> tuple[Any, Any]:
     return np.array(values), np.array(labels)
 
 
+def joined_collate(items: list[tuple[Any, int]]) -> tuple[Any, Any]:
+    """Our own way to stack, less the check that the samples are alike."""
+    values, labels = zip(*items, strict=True)
+    return np.ndarray((len(values), *values[0].shape), values[0].dtype, bytearray().join(values)), np.array(labels)
+
+
 def consume(batches: Iterable[Any]) -> dict[str, Any]:
     start = time.perf_counter()
     if "UNTIMED" in os.environ:
@@ -69,21 +75,22 @@ def ours(kind: str, batches: int, workers: int = WORKERS) -> dict[str, Any]:
     return consume(Loader(Samples(kind, batches), BATCH, shuffle=True, num_workers=workers, tensors=True))
 
 
-def torch(kind: str, batches: int, tuned: bool = False, workers: int = WORKERS) -> dict[str, Any]:
+def torch(kind: str, batches: int, collate: str = "", workers: int = WORKERS) -> dict[str, Any]:
     from torch.utils.data import DataLoader
 
-    return _torch_style(DataLoader, Samples(kind, batches), tuned, workers)
+    return _torch_style(DataLoader, Samples(kind, batches), collate, workers)
 
 
-def torchdata(kind: str, batches: int, tuned: bool = False, workers: int = WORKERS) -> dict[str, Any]:
+def torchdata(kind: str, batches: int, collate: str = "", workers: int = WORKERS) -> dict[str, Any]:
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    return _torch_style(StatefulDataLoader, Samples(kind, batches), tuned, workers)
+    return _torch_style(StatefulDataLoader, Samples(kind, batches), collate, workers)
 
 
-def _torch_style(loader: Any, samples: Samples, tuned: bool, workers: int) -> dict[str, Any]:
-    if tuned:
-        return consume(as_tensors(loader(samples, BATCH * 16, True, num_workers=workers, collate_fn=numpy_collate)))
+def _torch_style(loader: Any, samples: Samples, collate: str, workers: int) -> dict[str, Any]:
+    if collate:
+        collate_fn = globals()[collate]
+        return consume(as_tensors(loader(samples, BATCH * 16, True, num_workers=workers, collate_fn=collate_fn)))
     return consume(loader(samples, BATCH, True, num_workers=workers))
 
 

@@ -75,18 +75,17 @@ def feed(kind: str, batches: int) -> dict[str, float]:
     import numpy as np
     import torch
 
-    from benchmarks.contenders.feed import BATCH, Samples, consume, numpy_collate
+    from benchmarks.contenders.feed import BATCH, Samples, consume, joined_collate
 
     samples = Samples(kind, batches)
-    values, labels = numpy_collate([samples[index] for index in range(BATCH)])
+    values, labels = joined_collate([samples[index] for index in range(BATCH)])
 
     def work(rank: int) -> None:
         for number in range(rank, batches, WORKERS):
             random.seed(number), np.random.seed(number), torch.default_generator.manual_seed(number)
             items = [samples[index] for index in order[number].tolist()]
             if kind == "small":
-                rows, numbers = zip(*items, strict=True)
-                np.ndarray(values.shape, values.dtype, bytearray().join(rows)), np.array(numbers)
+                joined_collate(items)
             else:
                 np.stack([value for value, _ in items], out=values)
 
