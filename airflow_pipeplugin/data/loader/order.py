@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from airflow_pipeplugin.data.loader.permutation import Permutation
+from airflow_pipeplugin.data.stream import InputChangedError
 
 
 class Order(Protocol):
@@ -19,12 +20,20 @@ class Order(Protocol):
 
 
 class PlainOrder:
-    """In sequence, or permuted by the seed. A position is all the state that it needs."""
+    """In sequence, or permuted by the seed. Its state is only the first indices, as numpy may change its draws."""
 
-    def __init__(self, length: int, batch_size: int | None, drop_last: bool, shuffle_seed: int | None) -> None:
+    def __init__(
+        self, length: int, batch_size: int | None, drop_last: bool, shuffle_seed: int | None, consumed: int, state: Any
+    ) -> None:
         self._size = batch_size
         self._end = length - length % batch_size if batch_size and drop_last else length
         self._permutation = Permutation(length, shuffle_seed) if length and shuffle_seed is not None else None
+        self._opening = self._permutation.at(np.arange(min(length, 8))).tolist() if self._permutation else None
+        if consumed and state != self._opening:
+            raise InputChangedError(
+                "The loader shuffles in another order than when its state was saved, as it may after an upgrade of "
+                "numpy or airflow-pipeplugin. Start the epoch again."
+            )
 
     def run(self, first: int, count: int) -> Any:
         size = self._size or 1
@@ -35,8 +44,8 @@ class PlainOrder:
         indices = self._permutation.at(np.arange(start, stop)) if self._permutation else np.arange(start, stop)
         return indices.reshape(-1, min(size, stop - start)) if self._size and stop > start else indices
 
-    def state(self, consumed: int) -> None:
-        return None
+    def state(self, consumed: int) -> Any:
+        return self._opening
 
     def release(self, consumed: int) -> None:
         pass

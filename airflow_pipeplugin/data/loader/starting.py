@@ -47,7 +47,8 @@ def _order(options: Options, state: State, workers: int) -> Order | None:
         return SamplerOrder(options.index_sampler, size, drop_last, seed, state["consumed"], state["order"], ahead)
     if options.iterable:
         return None
-    return PlainOrder(len(options.dataset), size, drop_last, seed if options.shuffle else None)
+    shuffle_seed = seed if options.shuffle else None
+    return PlainOrder(len(options.dataset), size, drop_last, shuffle_seed, state["consumed"], state["order"])
 
 
 def _take_over(last: Epoch | None, state: State) -> Pool | None:

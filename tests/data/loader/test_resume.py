@@ -2,6 +2,7 @@ import io
 import time
 from itertools import islice, product
 
+import numpy as np
 import pytest
 import torch
 from torch.utils import data
@@ -197,6 +198,20 @@ def test_a_sampler_that_gives_other_indices_is_refused():
     resumed.load_state_dict(after_one_batch(Loader(range(4), 2, sampler=[0, 1, 2, 3])))
     with pytest.raises(InputChangedError, match="other indices"):
         list(resumed)
+
+
+def test_a_shuffle_that_an_upgrade_has_changed_is_refused_only_in_mid_epoch(monkeypatch):
+    loader = Loader(range(100), 10, shuffle=True, seed=1)
+    batches = iter(loader)
+    unbegun = loader.state_dict()
+    next(batches)
+    begun = loader.state_dict()
+    monkeypatch.setattr(np.random, "default_rng", lambda seed: np.random.Generator(np.random.Philox(seed)))
+    loader.load_state_dict(begun)
+    with pytest.raises(InputChangedError, match="shuffles in another order"):
+        iter(loader)
+    loader.load_state_dict(unbegun)
+    assert sorted(np.concatenate(list(loader))) == list(range(100))
 
 
 def test_a_state_that_does_not_fit_shows_the_saved_and_the_current_value():
