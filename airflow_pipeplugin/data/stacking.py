@@ -47,12 +47,12 @@ def stack_tensors(tensors: Sequence[Any]) -> Any:
 
 
 def _stack_small(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> Any:
-    """Shuffled rows lie far apart. A join waits for all of them at once, and numpy or a check for one at a time."""
+    """Shuffled rows miss the cache. A join overlaps those misses, as numpy and a check do not, so it comes first."""
     try:
-        joined = bytearray().join(arrays)
+        joined = bytearray().join(arrays) if shape else None  # numpy makes NaN of a masked number
     except TypeError:  # one has gaps, or is no array
         joined = None
-    if joined and _all_like(arrays, dtype, shape):
+    if joined is not None and _all_like(arrays, dtype, shape):
         return np.ndarray((len(arrays), *shape), dtype, joined)
     batch = stack_any(arrays)
     return batch if batch is not None and batch.dtype == dtype else None

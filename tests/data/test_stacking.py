@@ -52,5 +52,10 @@ def test_a_large_batch_takes_no_member_that_numpy_would_merely_convert(other):
     assert stack_arrays([np.ones(1 << 15, "f4"), other]) is None
 
 
+@pytest.mark.filterwarnings("ignore:.*masked element")
+def test_a_masked_number_does_not_pass_for_zero():
+    np.testing.assert_array_equal(stack_arrays(list(np.ma.masked_invalid([np.nan, 1.0]))), [np.nan, 1.0])
+
+
 def test_a_member_in_the_other_byte_order_keeps_its_value():
     assert stack_arrays([np.array([1], "<i4"), np.array([2], ">i4")]).tolist() == [[1], [2]]
