@@ -25,7 +25,8 @@ class Journal:
     """Opening a journal takes it over: from then on, commits of every earlier holder raise `FencedError`.
 
     If it was finished in the same `round`, nothing is taken over and `result` holds what it was finished with.
-    If it was finished in another, it starts afresh and `voided` holds that. `before_claim` may refuse the take-over.
+    If it was finished in another, it starts afresh and `voided` holds that.
+    `before_claim` may raise to refuse the take-over.
     """
 
     def __init__(

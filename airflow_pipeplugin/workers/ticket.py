@@ -1,7 +1,7 @@
 """The parent's record of one stream of values, which outlives any worker that makes them."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,11 +85,12 @@ class Ticket:
 
     def pop(self) -> Any:
         values = self.messages[0][0]
-        return values.popleft() if len(values) > 1 else self.take()[0]
+        return values.popleft() if len(values) > 1 else next(self.take())
 
-    def take(self) -> Any:
-        """The values of the next message. A bundle makes each as it is asked for."""
-        return self.messages.popleft()[0]
+    def take(self) -> Iterator[Any]:
+        """The values of the next message, each of which is let go as it is given."""
+        values = self.messages.popleft()[0]
+        return iter(values) if isinstance(values, Bundle) else (values.popleft() for _ in range(len(values)))
 
     def fail(self, error: BaseException) -> None:
         self.error, self.ended = self.error or error, True

@@ -5,6 +5,7 @@ import random
 import sys
 import threading
 import time
+import weakref
 from itertools import count, islice
 
 import pytest
@@ -14,6 +15,15 @@ from hypothesis import strategies as st
 from airflow_pipeplugin import get_worker_info
 from airflow_pipeplugin.workers.pool import Ask, Pool
 from tests.workers.support import count_call, run, wait_until
+
+
+def test_values_that_were_given_are_let_go_before_their_message_ends():
+    with Pool(lambda: lambda _: ({number} for number in range(40)), workers=0, seed=0) as pool:
+        given = weakref.WeakValueDictionary()
+        for number, (_, value) in enumerate(pool.stream([0])):
+            given[number] = value
+            assert len(given) <= 2
+    assert number == 39
 
 
 @pytest.mark.parametrize("workers", [0, 1, 3])
