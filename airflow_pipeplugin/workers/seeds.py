@@ -1,4 +1,4 @@
-"""Seeds, and the global generators of `random`, numpy and torch. Neither library is imported for this."""
+"""Seeds, and the global generators of `random`, numpy and torch. Neither library is imported for those."""
 
 import random
 import struct
@@ -22,6 +22,13 @@ _promised: dict[str, Any] = {}
 def derive(*parts: object) -> int:
     """A seed below 2**62 from numbers and strings, the same in every process."""
     return xxhash.xxh3_64_intdigest(repr(parts).encode()) >> 2
+
+
+def lasting_generator(seed: int) -> Any:
+    """One whose draws numpy promises to keep in later releases, as it does not for `default_rng`."""
+    from numpy.random import PCG64, RandomState
+
+    return RandomState(PCG64(seed))
 
 
 def seed_globals(seed: int, *, devices: bool = False) -> None:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from airflow_pipeplugin.state import codec
-from airflow_pipeplugin.workers.seeds import capture_globals, derive, restore_globals, seed_globals
+from airflow_pipeplugin.workers.seeds import capture_globals, derive, lasting_generator, restore_globals, seed_globals
 from tests.workers.support import run
 
 
@@ -36,3 +36,7 @@ def test_captured_generators_can_be_stored_and_restored(devices):
     seed_globals(2)
     restore_globals(codec.decode(stored))
     assert draws() == expected
+
+
+def test_the_draws_that_saved_positions_rest_on_stay_the_same():
+    assert lasting_generator(1).permutation(10).tolist() == [8, 4, 7, 0, 1, 2, 5, 9, 6, 3]

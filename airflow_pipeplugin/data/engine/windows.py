@@ -13,7 +13,7 @@ from airflow_pipeplugin.data.block import Block, Place
 from airflow_pipeplugin.data.columns import pick
 from airflow_pipeplugin.data.joining import join
 from airflow_pipeplugin.data.sources.base import Chunks
-from airflow_pipeplugin.workers.seeds import derive
+from airflow_pipeplugin.workers.seeds import derive, lasting_generator
 
 
 class Window:
@@ -28,9 +28,7 @@ class Window:
             replace(bad, origin=bisect_left(block.origins, bad.origin) if seed is None else 0) for bad in block.bad
         ]
         if seed is not None:
-            import numpy as np
-
-            self._order = np.random.default_rng(seed).permutation(len(block)).data
+            self._order = lasting_generator(seed).permutation(len(block)).data
             if not isinstance(block.data, list):
                 block.data = block.data.combine_chunks()  # or each slice would do it again
 

@@ -20,7 +20,7 @@ class Order(Protocol):
 
 
 class PlainOrder:
-    """In sequence, or permuted by the seed. Its state is only the first indices, as numpy may change its draws."""
+    """In sequence, or permuted by the seed. Its state is only the first indices, which identify the shuffle."""
 
     def __init__(
         self, length: int, batch_size: int | None, drop_last: bool, shuffle_seed: int | None, consumed: int, state: Any
@@ -31,8 +31,7 @@ class PlainOrder:
         self._opening = self._permutation.at(np.arange(min(length, 8))).tolist() if self._permutation else None
         if consumed and state != self._opening:
             raise InputChangedError(
-                "The loader shuffles in another order than when its state was saved, as it may after an upgrade of "
-                "numpy or airflow-pipeplugin. Start the epoch again."
+                "This release shuffles in another order than the one that saved the state. Start the epoch again."
             )
 
     def run(self, first: int, count: int) -> Any:

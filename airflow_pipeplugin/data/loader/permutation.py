@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from airflow_pipeplugin.workers.seeds import lasting_generator
+
 ONE_ROW = 4096  # up to this length, every order is equally likely
 
 
@@ -12,11 +14,11 @@ class Permutation:
     """A Feistel network. The numbers fill a grid, whose columns and rows are in turn rotated at random and shuffled."""
 
     def __init__(self, length: int, seed: int) -> None:
-        rng = np.random.default_rng(seed)
+        rng = lasting_generator(seed)
         height = min(math.ceil(length / ONE_ROW), math.isqrt(length))
         self._length, self._width = length, -(-length // height)
         self._rounds = [
-            (rng.integers(size, size=lines), np.tile(rng.permutation(size), 2))  # twice over, to spare a modulo
+            (rng.randint(size, size=lines), np.tile(rng.permutation(size), 2))  # twice over, to spare a modulo
             for size, lines in [(height, self._width), (self._width, height)] * 2
         ]
 

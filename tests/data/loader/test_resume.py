@@ -206,7 +206,7 @@ def test_a_shuffle_that_an_upgrade_has_changed_is_refused_only_in_mid_epoch(monk
     unbegun = loader.state_dict()
     next(batches)
     begun = loader.state_dict()
-    monkeypatch.setattr(np.random, "default_rng", lambda seed: np.random.Generator(np.random.Philox(seed)))
+    monkeypatch.setattr(np.random, "PCG64", np.random.Philox)
     loader.load_state_dict(begun)
     with pytest.raises(InputChangedError, match="shuffles in another order"):
         iter(loader)
