@@ -28,7 +28,7 @@ class PlainOrder:
         self._size = batch_size
         self._end = length - length % batch_size if batch_size and drop_last else length
         self._permutation = Permutation(length, shuffle_seed) if length and shuffle_seed is not None else None
-        self._opening = self._permutation.at(np.arange(min(length, 8))).tolist() if self._permutation else None
+        self._opening = self._permutation.between(0, 8).tolist() if self._permutation else None
         if consumed and state != self._opening:
             raise InputChangedError(
                 "This release shuffles in another order than the one that saved the state. Start the epoch again."
@@ -40,7 +40,7 @@ class PlainOrder:
         stop = min(start + count * size, self._end)
         if stop - start > size:
             stop -= (stop - start) % size  # a short last batch is a run of its own
-        indices = self._permutation.at(np.arange(start, stop)) if self._permutation else np.arange(start, stop)
+        indices = self._permutation.between(start, stop) if self._permutation else np.arange(start, stop)
         return indices.reshape(-1, min(size, stop - start)) if self._size and stop > start else indices
 
     def state(self, consumed: int) -> Any:

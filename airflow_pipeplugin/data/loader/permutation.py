@@ -8,6 +8,7 @@ import numpy as np
 from airflow_pipeplugin.workers.seeds import lasting_generator
 
 ONE_ROW = 4096  # up to this length, every order is equally likely
+STRETCH = 8192  # places that are worked out together, as a call costs as much as a thousand of them
 
 
 class Permutation:
@@ -21,12 +22,20 @@ class Permutation:
             (rng.randint(size, size=lines), np.tile(rng.permutation(size), 2))  # twice over, to spare a modulo
             for size, lines in [(height, self._width), (self._width, height)] * 2
         ]
+        self._first, self._stretch = 0, np.arange(0)
 
-    def at(self, places: Any) -> Any:
+    def between(self, start: int, stop: int) -> Any:
+        """The numbers at these places."""
+        if not self._first <= start <= stop <= self._first + len(self._stretch):
+            places = np.arange(start, min(max(stop, start + STRETCH), self._length))
+            self._first, self._stretch = start, self._at(places)
+        return self._stretch[start - self._first : stop - self._first]
+
+    def _at(self, places: Any) -> Any:
         moving, line = np.divmod(places, self._width)
         for shifts, shuffled in self._rounds:
             moving, line = line, shuffled.take(moving + shifts.take(line))
         numbers = moving * self._width + line
         if (spare := numbers >= self._length).any():  # the grid has a few cells too many, and those lead on
-            numbers[spare] = self.at(numbers[spare])
+            numbers[spare] = self._at(numbers[spare])
         return numbers

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from airflow_pipeplugin import Loader
-from airflow_pipeplugin.data.loader.permutation import ONE_ROW, Permutation
+from airflow_pipeplugin.data.loader.permutation import ONE_ROW, STRETCH, Permutation
 
 BINS = 16
 
 
 def whole(length, seed):
-    return Permutation(length, seed).at(np.arange(length))
+    return Permutation(length, seed).between(0, length)
 
 
 def unevenness(counts):
@@ -23,9 +23,11 @@ def unevenness(counts):
 def test_each_number_comes_once_however_the_places_are_cut(length):
     numbers, rng = whole(length, length), random.Random(length)
     assert np.array_equal(np.sort(numbers), np.arange(length))
-    for _ in range(20):
-        start, stop = sorted(rng.randint(0, length) for _ in range(2))
-        assert np.array_equal(Permutation(length, length).at(np.arange(start, stop)), numbers[start:stop])
+    permutation, start = Permutation(length, length), 0
+    for _ in range(200):
+        start = rng.choice([rng.randint(0, length), min(start + rng.randrange(STRETCH), length)])
+        stop = min(start + rng.choice([0, 1, 64, STRETCH, 2 * STRETCH]), length)
+        assert np.array_equal(permutation.between(start, stop), numbers[start:stop])
 
 
 def test_all_orders_of_a_few_numbers_are_equally_likely():
