@@ -43,7 +43,7 @@ def inside(node: ast.AST) -> list[ast.AST]:
     nodes = []
     for child in ast.iter_child_nodes(node):
         nodes.append(child)
-        if child._fields and not isinstance(child, _Definition):
+        if not isinstance(child, _Definition):
             nodes += inside(child)
     return nodes
 

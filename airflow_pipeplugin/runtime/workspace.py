@@ -148,7 +148,7 @@ class RunFolder:
         )
 
     def write_record(self, record: RunRecord) -> None:
-        self._update("run.json", json.dumps(asdict(record), indent=2).encode() + b"\n")
+        self._update("run.json", _as_json(record))
 
     def plan(self) -> pb.Plan:
         return pb.Plan.FromString(self.storage.read("plan.pb"))
@@ -202,8 +202,9 @@ class RunFolder:
         return url if url.startswith("/") or "://" in url else (self.workspace / url).url
 
     def write_attempt(self, note: Attempt) -> None:
-        data = json.dumps({**vars(note), "unit": vars(note.unit)}).encode()
-        self.storage.write(f"attempts/{_attempt_prefix(note.unit)}/{note.generation:06}.json", data, durable=False)
+        self.storage.write(
+            f"attempts/{_attempt_prefix(note.unit)}/{note.generation:06}.json", _as_json(note), durable=False
+        )
 
     def attempts(self, unit: Unit | None = None) -> list[Attempt]:
         """The notes of one unit or of the whole run, oldest first."""
@@ -254,6 +255,10 @@ def _plain(name: str) -> str:
 def _attempt_prefix(unit: Unit) -> str:
     parts = (safe_name(unit.task), unit.epoch or None, unit.phase or None, unit.shard)
     return "@".join(str(part) for part in parts if part is not None)
+
+
+def _as_json(record: RunRecord | Attempt) -> bytes:
+    return json.dumps(asdict(record), indent=2).encode() + b"\n"
 
 
 def _read_record(run: Storage) -> RunRecord | None:
