@@ -109,7 +109,7 @@ class Pool:
                 failure = failure or self._top_up(window, source, dealer)
                 self._drive(window, decide)
                 yield from values
-                values = ()
+                values = ()  # a spent zip still holds a value
                 if not window:
                     break
                 head = window[0]

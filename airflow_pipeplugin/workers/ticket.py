@@ -85,7 +85,9 @@ class Ticket:
 
     def pop(self) -> Any:
         values = self.messages[0][0]
-        return values.popleft() if len(values) > 1 else next(self.take())
+        if len(values) == 1:
+            self.messages.popleft()
+        return values.popleft()
 
     def take(self) -> Iterator[Any]:
         """The values of the next message, each of which is let go as it is given."""
