@@ -75,10 +75,10 @@ def feed(kind: str, batches: int) -> dict[str, float]:
     import numpy as np
     import torch
 
-    from benchmarks.contenders.feed import BATCH, Samples, consume, joined_collate
+    from benchmarks.contenders.feed import BATCH, Samples, consume, joined_collate, numpy_collate
 
     samples = Samples(kind, batches)
-    values, labels = joined_collate([samples[index] for index in range(BATCH)])
+    values, labels = numpy_collate([samples[index] for index in range(BATCH)])
 
     def work(rank: int) -> None:
         for number in range(rank, batches, WORKERS):
