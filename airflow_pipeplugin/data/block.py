@@ -1,5 +1,6 @@
 """The records of one chunk, with what is needed to say where each came from."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,6 +22,27 @@ class Place(NamedTuple):
 
 
 Locate = Callable[[int], Place]
+
+
+@dataclass(slots=True)
+class Pins:
+    """Locates records from the files that they come from, and each one's place as one number."""
+
+    files: list[str]
+    places: Sequence[int]
+
+    def __call__(self, origin: int) -> Place:
+        return unpin(self.files, self.places[origin])
+
+
+def unpin(files: Sequence[str], place: int) -> Place:
+    line, number = divmod(place, len(files))
+    return Place(files[number], line)
+
+
+def lines_of(file: str, first: int = 0) -> Pins:
+    """For origins that count the file's lines from `first`."""
+    return Pins([file], range(first, sys.maxsize))
 
 
 @dataclass(frozen=True)

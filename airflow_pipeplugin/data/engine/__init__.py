@@ -7,6 +7,6 @@
 | `flow`, `limit` | the parent's half of a flow: it decides the scans in order, and commits |
 | `work`, `slices` | the worker's half: it reads a chunk, runs the stages, and finishes it |
 | `cursor`, `barrier`, `rolling`, `mixer`, `masks` | the inlets, from which a flow gets its chunks |
-| `parcel`, `places` | records and their places, on their way from one flow to the next |
+| `parcel`, `bales`, `places` | records and their places, on their way from one flow to the next |
 | `memory` | what the task took in other runs |
 """

@@ -15,7 +15,7 @@ from airflow_pipeplugin.data.engine.flow import Flow, Inlet
 from airflow_pipeplugin.data.engine.layout import CALLS_A_WINDOW, FINE_CHUNK_BYTES, Segment, grain_of
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.memory import Memory
-from airflow_pipeplugin.data.engine.mixer import Mixer
+from airflow_pipeplugin.data.engine.mixer import Mixer, baling
 from airflow_pipeplugin.data.engine.places import Places
 from airflow_pipeplugin.data.engine.rolling import Rolling
 from airflow_pipeplugin.data.engine.work import SENDING, Finish, Step
@@ -71,7 +71,7 @@ class Assembly:
         segment = self.segment(finish, steps)
         inlet = self._inlet(segment, finish, state["inlet"] if state else None)
         setting = self._lasting
-        if finish is SENDING and not segment.calls_functions:
+        if finish.passes_on and not segment.calls_functions:
             setting = replace(setting, workers=0)  # its records go to this process anyway
         limit = replace(self.limit, whole=steps is None)
         return Flow(
@@ -161,14 +161,14 @@ class Assembly:
         return self._mixer(source, segment, state)
 
     def _mixer(self, mix: Mix, segment: Segment, state: State | None) -> Inlet:
-        flows, weights = list[Flow](), []
+        first, small = mix.until == "first", segment.feeds and segment.calls_functions
+        flows, weights, finish = list[Flow](), [], baling(len(mix.pipes), small=small)
         for number, (pipe, weight) in enumerate(zip(mix.pipes, mix.weights or [1] * len(mix.pipes), strict=True)):
             if weight:
                 setting = replace(self.setting, seed=derive(self.setting.seed, "input", number))
                 self._inputs[number] = Assembly(pipe, setting, None, label=f"{self._label}{number}/", outer=self)
-                flows.append(self._inputs[number].flow(SENDING, state["inputs"][len(flows)] if state else None))
+                flows.append(self._inputs[number].flow(finish, state["inputs"][len(flows)] if state else None))
                 weights.append(weight)
-        first, small = mix.until == "first", segment.feeds and segment.calls_functions
         return Mixer(flows, weights, self.setting.seed, state, grain=segment.grain, until_first=first, small=small)
 
 

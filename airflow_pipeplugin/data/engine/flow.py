@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.engine.limit import Limit
+from airflow_pipeplugin.data.engine.parcel import Carried
 from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
@@ -191,6 +192,7 @@ class Flow:
         return answer
 
     def _describe(self, item: Item) -> str:
-        if isinstance(item.chunk, Block) and len(item.chunk):
-            return f"{self._find(item.chunk.place(0))} and {len(item.chunk) - 1} more records"
-        return "the end of the input" if item.position is None else self.inlet.reader().describe(item.chunk)
+        reader = self.inlet.reader()
+        if isinstance(reader, Carried) and item.chunk:
+            return f"{self._find(reader.read(item.chunk).place(0))} and {len(item.chunk) - 1} more records"
+        return "the end of the input" if item.position is None else reader.describe(item.chunk)

@@ -6,75 +6,98 @@ import random
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from airflow_pipeplugin.data.block import Block, Record, Rejected
+from airflow_pipeplugin.data.block import Block, Rejected
+from airflow_pipeplugin.data.columns import concat, pick
+from airflow_pipeplugin.data.engine.bales import Bale, Sealed, to_bales
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet, Output
 from airflow_pipeplugin.data.engine.layout import ENOUGH_UNITS, round_up
-from airflow_pipeplugin.data.engine.parcel import Carried, join_pins, pin, unwrap
-from airflow_pipeplugin.data.engine.work import Item
+from airflow_pipeplugin.data.engine.parcel import Carried, Gathered
+from airflow_pipeplugin.data.engine.work import Finish, Item
+from airflow_pipeplugin.data.stages.rows import ByIndex
 from airflow_pipeplugin.workers.seeds import derive
 
 FIRST_RECORDS = 8  # of a turn; turns start small and grow, since nobody knows how long the mix is
 MOST_RECORDS = 512
 MOST_TURNS, ENOUGH_BYTES = 16, 1 << 20  # of a chunk
-SAMPLING = 64  # one record in so many is measured
-MEMBERS_MEASURED = 16  # of a list
+SMALLEST_BALE = 16  # records, unless they are large
+
+
+def baling(inputs: int, *, small: bool) -> Finish:
+    """A bale is a fraction of one input's share of a chunk, since each chunk that has some of it opens it all."""
+    share = MOST_RECORDS * (1 if small else MOST_TURNS) // inputs
+    return Finish(partial(to_bales, max(SMALLEST_BALE, share // 4)), passes_on=True)
 
 
 @dataclass
 class _Mixture:
-    """A chunk in the making. Places stay pinned, since a `Place` for each record would cost more than mixing it."""
+    """A chunk as the parent draws it. A worker puts it together."""
 
-    records: list[Record] = field(default_factory=list)
-    files: list[list[str]] = field(default_factory=list)  # those of each record's parcel
-    places: list[int] = field(default_factory=list)
+    bales: list[Sealed] = field(default_factory=list)
+    baled: int = 0  # the records in them, some of which belong to other chunks
+    picks: list[int] = field(default_factory=list)  # indexes among those
     bad: list[Rejected] = field(default_factory=list)
+    rough_bytes: int = 0
+
+    def __len__(self) -> int:
+        return len(self.picks)
 
     def block(self) -> Block:
-        return Block(self.records, range(len(self.records)), join_pins(self.files, self.places), self.bad)
+        parts = [bale.open() for bale in self.bales]
+        records = pick(concat([part.data for part in parts]), self.picks)
+        return Block(records, range(len(self)), ByIndex(self.picks, Gathered(parts)), self.bad)
 
 
-class _Opened(NamedTuple):
-    output: Output
-    records: list[Record]
-    files: list[str]
-    places: Sequence[int]
-    bad: list[Rejected]  # the next is last
+class _Blending(Carried):
+    def read(self, chunk: Any) -> Block:
+        block: Block = chunk.block()
+        return block
 
 
 class _Tap:
     """Reads one input ahead, a record at a time."""
 
     def __init__(self, flow: Flow, used: int) -> None:
-        self.flow, self.dry = flow, flow.done
-        self.used = used  # records drawn from the output now open
-        self.finished: list[Output] = []
-        self._open: _Opened | None = None
+        self.dry = flow.done
+        self._flow = flow
+        self._used = used  # records drawn from the output now open
+        self._open: Output | None = None
+        self._finished: list[Output] = []
+        self._shift = self._stop = 0  # from an index in that output to one in the mixture's bales, and how far it holds
 
-    def draw(self, into: _Mixture) -> None:
-        """Add the next record, and before it the rejections that lie before it."""
+    def draw(self, into: _Mixture) -> bool:
+        """Add the next record, and before it the rejections that lie before it. False if none is left."""
+        if self._used >= self._stop and not self._add_bale(into):
+            return False
+        into.picks.append(self._used + self._shift)
+        self._used += 1
+        return True
+
+    def end_chunk(self) -> tuple[list[Output], int]:
+        """The outputs that the chunk used up, and how far it came in the next."""
+        finished, self._finished, self._stop = self._finished, [], 0
+        return finished, self._used
+
+    def _add_bale(self, into: _Mixture) -> bool:
         while not self.dry:
-            output, records, files, places, bad = self._open = self._open or self._next()
-            used = self.used
-            while bad and bad[-1].origin <= used:
-                into.bad.append(replace(bad.pop(), origin=len(into.records)))
-            if used < len(records):
-                into.records.append(records[used])
-                into.files.append(files)
-                into.places.append(places[used])
-                self.used = used + 1
-                return
-            self.finished.append(output)
+            output = self._open = self._open or next(self._flow.outputs)
+            bales: deque[Bale] = output.result.value
+            while bales:
+                if (bale := bales[0]).start == self._used:
+                    into.bad += [replace(bad, origin=len(into)) for bad in bale.bad]
+                    into.rough_bytes += bale.rough_bytes
+                if self._used < bale.stop:
+                    self._shift, self._stop = into.baled - bale.start, bale.stop
+                    into.bales.append(bale.sealed)
+                    into.baled += bale.stop - bale.start
+                    return True
+                bales.popleft()
+            self._finished.append(output)
             self.dry = output.result.last and not output.result.failed
-            self._open, self.used = None, 0
-
-    def _next(self) -> _Opened:
-        output = next(self.flow.outputs)
-        block = unwrap(output.result.value)
-        ahead = [bad for bad in reversed(block.bad) if bad.origin >= self.used]
-        pins = pin(block)
-        return _Opened(output.without_value(), block.records(), pins.files, pins.places, ahead)
+            self._open, self._used, self._stop = None, 0, 0
+        return False
 
 
 class Mixer(Inlet):
@@ -100,7 +123,7 @@ class Mixer(Inlet):
         self._drawn: deque[list[tuple[list[Output], int]]] = deque()  # for each item ahead, how far each input came
 
     def reader(self) -> Carried:
-        return Carried()
+        return _Blending()
 
     def items(self) -> Iterator[Item]:
         taps = [_Tap(flow, used) for flow, used in zip(self.upstream, self._used, strict=True)]
@@ -110,33 +133,27 @@ class Mixer(Inlet):
             try:
                 following = self._fill(mixture, taps, position)
             except Exception:
-                yield Item((position, 0), mixture.block(), cut_short=True)
+                yield Item((position, 0), mixture, cut_short=True)
                 raise
-            self._drawn.append([(tap.finished, tap.used) for tap in taps])
-            for tap in taps:
-                tap.finished = []
-            yield Item((position, 0), mixture.block(), following)
+            self._drawn.append([tap.end_chunk() for tap in taps])
+            yield Item((position, 0), mixture, following)
             position = following
 
     def _fill(self, mixture: _Mixture, taps: list[_Tap], first: int) -> int:
         """Short records are drawn several turns to a chunk. Returns the next chunk's first turn."""
-        size = 0
         for position in range(first, first + min(1 + first // ENOUGH_UNITS, self._most_turns)):
-            start = len(mixture.records)
             self._take_turn(mixture, taps, position)
-            size += SAMPLING * sum(map(_rough_bytes, mixture.records[start::SAMPLING]))
-            if size >= ENOUGH_BYTES:
+            if mixture.rough_bytes >= ENOUGH_BYTES:
                 break
         return position + 1
 
     def _take_turn(self, mixture: _Mixture, taps: list[_Tap], position: int) -> None:
-        count = len(mixture.records) + round_up(min(FIRST_RECORDS + position, MOST_RECORDS), self._grain)
+        count = len(mixture) + round_up(min(FIRST_RECORDS + position, MOST_RECORDS), self._grain)
         generator = random.Random(derive(self._seed, "mix", position))
-        while len(mixture.records) < count and not self._has_ended(tap.dry for tap in taps):
+        while len(mixture) < count and not self._has_ended(tap.dry for tap in taps):
             weights = [0 if tap.dry else weight for tap, weight in zip(taps, self._weights, strict=True)]
-            for tap in generator.choices(taps, weights, k=count - len(mixture.records)):
-                tap.draw(mixture)
-                if tap.dry:
+            for tap in generator.choices(taps, weights, k=count - len(mixture)):
+                if not tap.draw(mixture):
                     break
 
     def commit(self, item: Item) -> None:
@@ -155,17 +172,3 @@ class Mixer(Inlet):
     def fraction(self, within: float = 0) -> float | None:
         known = [fraction for flow in self.upstream if (fraction := flow.fraction()) is not None]
         return sum(known) / len(known) if len(known) == len(self.upstream) else None
-
-
-def _rough_bytes(value: Any, depth: int = 4) -> int:
-    """The same in every process, as the borders of chunks must be. What cannot be measured counts as large."""
-    if value is None or isinstance(value, int | float):
-        return 8
-    if isinstance(value, str | bytes):
-        return len(value)
-    if isinstance(value, dict) and depth:
-        return sum(8 + _rough_bytes(member, depth - 1) for member in value.values())
-    if isinstance(value, list | tuple) and depth:
-        step = len(value) // MEMBERS_MEASURED + 1
-        return step * sum(_rough_bytes(member, depth - 1) for member in value[::step])
-    return ENOUGH_BYTES

@@ -3,66 +3,67 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple
+from functools import cached_property
+from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
-import msgspec
-
-from airflow_pipeplugin.data.block import Block, Place, Rejected
+from airflow_pipeplugin.data.block import Block, Locate, Pins, Place, Rejected
 from airflow_pipeplugin.data.stages.rows import ByIndex
 
 Parcel = dict[str, Any]
 
-
-class Pins(msgspec.Struct):
-    """Locates records from the files that they come from, and each one's place as one number."""
-
-    files: list[str]
-    places: Sequence[int]
-
-    def __call__(self, origin: int) -> Place:
-        return unpin(self.files, self.places[origin])
+FEW_FILES = 64  # of a longer list, pins keep only the files that they need
 
 
-def pin(block: Block) -> Pins:
-    """For a block's records, in order. Where they are pinned already, no `Place` is made for each."""
-    locate, origins = block.locate, block.origins
-    if isinstance(locate, ByIndex) and min(origins, default=0) >= 0:
-        origins = _at(locate.origins, origins)
-        locate = locate.locate
-    if isinstance(locate, Pins):
+class Gathered:
+    """Locates the records of several blocks by their index among them all. They are pinned when one is first needed."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._parts = [(block.origins, block.locate) for block in blocks]  # not the records, which this outlives
+
+    def __call__(self, index: int) -> Place:
+        return self.pins(index)
+
+    @cached_property
+    def pins(self) -> Pins:
+        parts = list(starmap(pin, self._parts))
+        files = _numbered(file for part in parts for file in part.files)
+        places, count = array("q"), len(files)
+        for part in parts:
+            numbers, own = [files[file] for file in part.files], len(part.files)
+            places.fromlist([place // own * count + numbers[place % own] for place in part.places])
+        return Pins(list(files), places)
+
+
+def pin(origins: Sequence[int], locate: Locate) -> Pins:
+    """The places of these origins, in order. Where they are pinned already, no `Place` is made for each."""
+    while isinstance(locate, ByIndex) and min(origins, default=0) >= 0:
+        origins, locate = _at(locate.origins, origins), locate.locate
+    if isinstance(locate, Gathered):
+        locate = locate.pins
+    if isinstance(locate, Pins) and len(locate.files) <= FEW_FILES:
         return Pins(locate.files, _at(locate.places, origins))
     places = list(map(locate, origins))
-    files = {file: number for number, file in enumerate(dict.fromkeys(map(itemgetter(0), places)))}
+    files = _numbered(map(itemgetter(0), places))
     count = len(files)
     return Pins(list(files), [line * count + files[file] for file, line in places])
 
 
-def join_pins(files_of: Sequence[list[str]], places: Sequence[int]) -> Pins:
-    """For records of several parcels, given the files of each record's parcel."""
-    joined: list[str] = []
-    starts = {}
-    for key, files in dict(zip(map(id, files_of), files_of, strict=True)).items():
-        starts[key] = len(joined)
-        joined += files
-    count = len(joined)
-    pairs = zip(map(divmod, places, map(len, files_of)), map(starts.__getitem__, map(id, files_of)), strict=True)
-    return Pins(joined, array("q", [line * count + start + file for (line, file), start in pairs]))
+def _numbered(files: Iterable[str]) -> dict[str, int]:
+    return {file: number for number, file in enumerate(dict.fromkeys(files))}
 
 
 def _at(numbers: Sequence[int], indexes: Sequence[int]) -> Sequence[int]:
-    return numbers[: len(indexes)] if indexes == range(len(indexes)) else [numbers[index] for index in indexes]
-
-
-def unpin(files: Sequence[str], place: int) -> Place:
-    line, number = divmod(place, len(files))
-    return Place(files[number], line)
+    if isinstance(indexes, range):
+        return numbers[indexes.start : indexes.stop : indexes.step]
+    return [numbers[index] for index in indexes]
 
 
 def wrap(block: Block) -> Parcel:
-    pins = pin(block)
+    pins = pin(block.origins, block.locate)
     bad = list(map(astuple, block.bad))
     return {"data": block.data, "files": pins.files, "places": array("q", pins.places).tobytes(), "bad": bad}
 

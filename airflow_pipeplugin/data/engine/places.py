@@ -7,8 +7,7 @@ for their place, which is cheap to make and to store, and `Places.find` turns th
 import sys
 from collections.abc import Callable
 
-from airflow_pipeplugin.data.block import Block, Locate, Place
-from airflow_pipeplugin.data.engine.parcel import Pins
+from airflow_pipeplugin.data.block import Block, Locate, Pins, Place
 from airflow_pipeplugin.data.sources.base import Chunks
 
 Find = Callable[[Place], Place]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
 from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet, Output
 from airflow_pipeplugin.data.engine.layout import FEED_RECORDS
-from airflow_pipeplugin.data.engine.parcel import Carried, unwrap
+from airflow_pipeplugin.data.engine.parcel import Carried, pin, unwrap
 from airflow_pipeplugin.data.engine.windows import Window
 from airflow_pipeplugin.data.engine.work import Item
 from airflow_pipeplugin.workers.seeds import derive
@@ -42,8 +43,7 @@ class Rolling(Inlet):
             self._filled.append((outputs, slices))
             for index in range(start, slices):
                 block = window.slice(index, slices, self._grain)
-                places = list(map(block.locate, block.origins))
-                yield Item((number, index), Block(block.data, range(len(block)), places.__getitem__, block.bad))
+                yield Item((number, index), replace(block, locate=pin(block.origins, block.locate)))
             number, start, ended = number + 1, 0, outputs[-1].result.last
 
     def commit(self, item: Item) -> None:

@@ -10,10 +10,9 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
-from airflow_pipeplugin.data.block import Block, Place, Rejected
+from airflow_pipeplugin.data.block import Block, Place, Rejected, unpin
 from airflow_pipeplugin.data.engine.assembly import Assembly, State
 from airflow_pipeplugin.data.engine.flow import Flow, Output
-from airflow_pipeplugin.data.engine.parcel import unpin
 from airflow_pipeplugin.data.engine.work import Finish, Position
 from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, ByIndex

@@ -7,12 +7,13 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
-from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.columns import pick
+from airflow_pipeplugin.data.engine.parcel import Gathered
 from airflow_pipeplugin.data.joining import join
 from airflow_pipeplugin.data.sources.base import Chunks
+from airflow_pipeplugin.data.stages.rows import ByIndex
 from airflow_pipeplugin.workers.seeds import derive, lasting_generator
 
 
@@ -22,7 +23,7 @@ class Window:
     def __init__(self, blocks: Sequence[Block], seed: int | None) -> None:
         block = self._block = join([block for block in blocks if len(block) or block.bad] or blocks)
         self._order: Sequence[int] = range(len(block))
-        self._places = Block([], block.origins, block.locate)  # outlives the records
+        self._places = Gathered(blocks)
         # In a shuffled window, bad records come ahead of all others.
         self._bad = [
             replace(bad, origin=bisect_left(block.origins, bad.origin) if seed is None else 0) for bad in block.bad
@@ -40,11 +41,7 @@ class Window:
         indexes = self._order[span.start : span.stop]
         stop = span.stop + (number == count - 1)
         bad = [replace(bad, origin=bad.origin - span.start) for bad in self._bad if span.start <= bad.origin < stop]
-        return Block(pick(block.data, indexes), range(len(span)), partial(_place, self._places, indexes), bad)
-
-
-def _place(window: Block, indexes: Sequence[int], index: int) -> Place:
-    return window.place(indexes[index])
+        return Block(pick(block.data, indexes), range(len(span)), ByIndex(indexes, self._places), bad)
 
 
 class Windows(Chunks):

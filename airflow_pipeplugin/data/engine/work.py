@@ -8,8 +8,8 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, Protocol
 
-from airflow_pipeplugin.data.block import Block, Rejected
-from airflow_pipeplugin.data.engine.parcel import Carried, pin, unpin, wrap
+from airflow_pipeplugin.data.block import Block, Rejected, unpin
+from airflow_pipeplugin.data.engine.parcel import Carried, pin, wrap
 from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf, Slicer
 from airflow_pipeplugin.data.stages.base import MOST_QUESTIONS, Function, Scan, Stage
@@ -72,11 +72,12 @@ class Finish:
     make: Callable[[Block], Any]
     writes: bool = False  # to storage, so the records before a failure are of no use
     is_sink: bool = False
+    passes_on: bool = False  # to another flow, by way of the parent
     arrow: bool = False
     load: Callable[[], None] | None = None  # imports what `make` needs, once for all forked workers
 
 
-SENDING = Finish(wrap)
+SENDING = Finish(wrap, passes_on=True)
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ class Work:
             return self.finish.make(block), None
         files, origins, locate = None, block.origins, block.locate
         if isinstance(self.reader, Carried):
-            pins = pin(block)
+            pins = pin(origins, locate)
             files, origins = pins.files, pins.places
             locate = partial(unpin, files)
         return self.finish.make(Block(block.data, origins, lambda origin: self.find(locate(origin)))), files

@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from airflow_pipeplugin.data.block import Block, Place
+from airflow_pipeplugin.data.block import Block, lines_of
 from airflow_pipeplugin.data.sources.base import Chunks, Source
 from airflow_pipeplugin.data.stages.base import map_leaves
 from airflow_pipeplugin.data.stream import Setting
@@ -58,7 +58,7 @@ class CustomChunks(Chunks):
             raise RuntimeError(f"read_fn raised StopIteration for {self.describe(chunk)}") from error
         if not hasattr(data, "to_batches"):  # an Arrow table stays one
             data = self._records(data, chunk)
-        return Block(data, range(1, len(data) + 1), partial(Place, self.describe(chunk)))
+        return Block(data, range(1, len(data) + 1), lines_of(self.describe(chunk)))
 
     def describe(self, chunk: int) -> str:
         return f"chunk {self.keys[chunk]!r:.200}"

@@ -5,13 +5,12 @@ from collections.abc import Sequence, Set
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import msgspec
 import xxhash
 
-from airflow_pipeplugin.data.block import Block, Place, Record
+from airflow_pipeplugin.data.block import Block, Record, lines_of
 from airflow_pipeplugin.data.references import Blob
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
@@ -47,7 +46,7 @@ class ItemChunks(Chunks):
     def read(self, chunk: int) -> Block:
         start = chunk * self.size
         records = _copy(list(self.items[start : start + self.size]))
-        return Block(records, range(start + 1, start + 1 + len(records)), partial(Place, "from_items"))
+        return Block(records, range(start + 1, start + 1 + len(records)), lines_of("from_items"))
 
     def describe(self, chunk: int) -> str:
         return f"from_items, items {chunk * self.size + 1} to {min((chunk + 1) * self.size, len(self.items))}"

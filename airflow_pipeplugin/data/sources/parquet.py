@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_pipeplugin.data.block import Block, Place, RecordError
+from airflow_pipeplugin.data.block import Block, RecordError, lines_of
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File
 from airflow_pipeplugin.data.sources.file_source import Chunk, FileChunks, FileSource
@@ -92,7 +91,7 @@ def _block(table: "pa.Table", file: File, rows_before: int) -> Block:
     if file.schema is not None:
         own = load_schema(file.schema)
         table = narrow(table, pa.schema([own.field(name) for name in table.column_names if name in own.names]))
-    return Block(table, range(rows_before + 1, rows_before + 1 + len(table)), partial(Place, file.path))
+    return Block(table, range(rows_before + 1, rows_before + 1 + len(table)), lines_of(file.path))
 
 
 @contextmanager

@@ -4,11 +4,10 @@ import codecs
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Locate, Place, Rejected
+from airflow_pipeplugin.data.block import Block, Locate, Place, Rejected, lines_of
 from airflow_pipeplugin.data.sources.base import Chunks, chunk_size
 from airflow_pipeplugin.data.sources.decoding import compression, is_utf8, open_as_utf8, text_start
 from airflow_pipeplugin.data.sources.file import READ_AHEAD, File
@@ -174,11 +173,7 @@ class TextualChunks(FileChunks):
         if isinstance(part, ByteRange):
             data, locate = self.ranges[file.path].read(part)
             return self.parse(data, None, locate)
-        locate = partial(_place, file.path, part.line)
+        locate = lines_of(file.path, part.line)
         if isinstance(part, Segment):
             return self.parse(part.data, part.header, locate)
         return self.parse(file.read(part.start, part.end), self.source.load_header(file.layout[0]), locate)
-
-
-def _place(path: str, first: int, lines_on: int) -> Place:
-    return Place(path, first + lines_on)

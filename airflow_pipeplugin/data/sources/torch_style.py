@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Place, Unfetched
+from airflow_pipeplugin.data.block import Block, Unfetched, lines_of
 from airflow_pipeplugin.data.libraries import is_instance, is_tensor
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 
 # Few, because a sample may be a whole image.
 LARGE_CHUNK_SAMPLES = 256
+_PLACES = lines_of("from_dataset")
 _IMMUTABLE = (str, int, float, bytes)
 
 
@@ -56,7 +57,7 @@ class IndexedChunks(Chunks):
         if hasattr(self.dataset, "__getitems__"):
             with suppress(Exception):  # one by one, below, the error comes again with its index
                 return _block(indices.start, [_fresh(sample) for sample in fetch(self.dataset, list(indices))])
-        block = Block(samples := list[Any](), lines := list[int](), _place)
+        block = Block(samples := list[Any](), lines := list[int](), _PLACES)
         for line, index in enumerate(indices, indices.start + 1):
             try:
                 samples.extend(map(_fresh, fetch(self.dataset, [index])))
@@ -65,7 +66,7 @@ class IndexedChunks(Chunks):
                 if is_outside_trouble(error):
                     raise
                 cause = f"{type(error).__name__}: {error}"
-                block.bad.append(Unfetched(*_place(line), cause, f"index {index}", line, error=error))
+                block.bad.append(Unfetched(*_PLACES(line), cause, f"index {index}", line, error=error))
         return block
 
     def describe(self, chunk: int) -> str:
@@ -141,12 +142,8 @@ class IterableChunks(Chunks):
             first += size
 
 
-def _place(line: int) -> Place:
-    return Place("from_dataset", line)
-
-
 def _block(first: int, samples: list[Any]) -> Block:
-    return Block(samples, range(first + 1, first + 1 + len(samples)), _place)
+    return Block(samples, range(first + 1, first + 1 + len(samples)), _PLACES)
 
 
 def _fresh(sample: Any) -> Any:

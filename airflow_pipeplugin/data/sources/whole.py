@@ -1,9 +1,8 @@
 """A record for each file."""
 
 from dataclasses import dataclass
-from functools import partial
 
-from airflow_pipeplugin.data.block import Block, Place, RecordError
+from airflow_pipeplugin.data.block import Block, RecordError, lines_of
 from airflow_pipeplugin.data.sources.base import Chunks
 from airflow_pipeplugin.data.sources.file import File
 from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
@@ -29,4 +28,4 @@ class WholeFiles(FileSource):
 class WholeFileChunks(FileChunks):
     def read_whole(self, file: File) -> list[Block]:
         record = {"path": file.path, "data": file.read(0, file.size)}
-        return [Block([record], [1], partial(Place, file.path))]
+        return [Block([record], [1], lines_of(file.path))]

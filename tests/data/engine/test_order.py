@@ -5,14 +5,16 @@ import shutil
 import tempfile
 from collections import Counter
 from itertools import count, islice
+from operator import itemgetter
 from statistics import mean
 
+import numpy as np
 import pytest
 
 from airflow_pipeplugin import from_chunks, from_dataset, from_items, mix, read_csv, read_jsonl
 from airflow_pipeplugin.data.engine import layout
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
-from tests.support.pipes import feed, jsonl, numbered, numbers, setting_in, write
+from tests.support.pipes import feed, jsonl, numbered, numbers, plain, setting_in, write
 
 SORTED = [{"n": n, "label": n // 50} for n in range(1000)]
 
@@ -232,3 +234,22 @@ def test_nearly_all_calls_of_map_batches_are_full(source, shuffled, tmp_path):
     sizes = numbers(write(pipe.write_jsonl(), setting_in(tmp_path), stops=[2]))
     assert (sum(sizes), max(sizes)) == (1000, 32)
     assert sum(size < 32 for size in sizes) <= 4
+
+
+@pytest.mark.parametrize("count", [1, 6, 7, 250, 1200])
+def test_a_mix_reports_just_the_rejections_before_its_last_record(count, tmp_path):
+    source = jsonl(tmp_path / "a.jsonl", [{"n": n} if n % 7 else "bad" for n in range(1, 2001)], chunk_bytes=9000)
+    pipe = mix([source, from_items([{"n": 0}] * 2000)]).take(count).skip_errors(0.5).write_jsonl()
+    dataset = write(pipe, setting_in(tmp_path), stops=[1, 20, 3], workers=[2, 0])
+    assert len(dataset) == count
+    assert [each.line for each in dataset.rejected] == list(range(7, max(numbers(dataset)), 7))
+
+
+def test_a_mix_carries_records_of_every_size():
+    def sized(record):
+        return {**record, "x": np.full([1, 300, 40_000][record["n"] % 3], record["n"])}
+
+    pipe = mix([from_chunks(lambda: [0], lambda _: numbered(60)).map(sized)] * 2).map(dict)
+    records = feed(pipe, stops=[33], workers=[2])
+    assert records == feed(pipe)
+    assert sorted(records, key=itemgetter("n"))[::2] == [plain(sized(record)) for record in numbered(60)]
