@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass
 from math import ceil
 from typing import cast
@@ -88,9 +87,7 @@ class Segment:
 
     def regroup_samples(self, chunks: IndexedChunks, seed: int) -> Chunks:
         """An indexed dataset gives any sample on its own, so it needs no window."""
-        samples, size = copy(chunks), round_up(chunks.size, self.grain)
-        samples.size = 1 if self.shuffle else size
-        return Windows(samples, width=size, slices=1, seed=derive(seed, "shuffle")) if self.shuffle else samples
+        return IndexedChunks(chunks.dataset, grain=self.grain, seed=derive(seed, "shuffle") if self.shuffle else None)
 
     def _unit_records(self, chunks: int, density: int) -> int:
         records, grain = density, self.grain

@@ -84,7 +84,11 @@ def fetch(dataset: Any, indices: list[Any]) -> Any:
         index = indices[-1 - length_hint(unread)]
         if isinstance(error, IndexError) and _is_past_end(dataset, index):
             raise OutOfRangeError(f"Index {index} is out of range for a dataset of {len(dataset)} samples") from error
-        raise located(error, f"at index {index} of {type(dataset).__name__}")  # noqa: B904 - it is the same error
+        raise at_index(error, dataset, index)  # noqa: B904 - it is the same error
+
+
+def at_index(error: Exception, dataset: Any, index: Any) -> Exception:
+    return located(error, f"at index {index} of {type(dataset).__name__}")
 
 
 def _is_past_end(dataset: Any, index: Any) -> bool:

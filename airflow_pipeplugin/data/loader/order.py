@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from airflow_pipeplugin.data.loader.permutation import Permutation
+from airflow_pipeplugin.data.permutation import Permutation
 from airflow_pipeplugin.data.stream import InputChangedError
 
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin.data.block import Block, Unfetched, lines_of
+from airflow_pipeplugin.data.block import Block, Pins, Unfetched, lines_of
 from airflow_pipeplugin.data.libraries import is_instance, is_tensor
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
+from airflow_pipeplugin.state.codec import SCALARS
 
 # Few, because a sample may be a whole image.
 LARGE_CHUNK_SAMPLES = 256
-_PLACES = lines_of("from_dataset")
-_IMMUTABLE = (str, int, float, bytes)
 
 
 @dataclass(frozen=True)
@@ -41,40 +40,55 @@ class TorchStyle(Source):
 
 
 class IndexedChunks(Chunks):
-    def __init__(self, dataset: Any) -> None:
+    """With a seed, the indices are permuted. A chunk has a multiple of `grain` samples."""
+
+    def __init__(self, dataset: Any, *, grain: int = 1, seed: int | None = None) -> None:
         self.dataset = dataset
-        self.length = len(dataset)
-        self.size = chunk_size(self.length, LARGE_CHUNK_SAMPLES)
+        self._length = len(dataset)
+        self._size = -(-chunk_size(self._length, LARGE_CHUNK_SAMPLES) // grain) * grain
+        self._order = None
+        if seed is not None and self._length:
+            from airflow_pipeplugin.data.permutation import Permutation
+
+            self._order = Permutation(self._length, seed)
 
     def __len__(self) -> int:
-        return -(-self.length // self.size)
+        return -(-self._length // self._size)
+
+    def family_of(self, chunk: int) -> str:
+        return "samples"
 
     def read(self, chunk: int) -> Block:
-        from airflow_pipeplugin.data.loader.datasets import fetch
+        from airflow_pipeplugin.data.loader.datasets import at_index, fetch
         from airflow_pipeplugin.data.stages.rows import is_outside_trouble
 
-        indices = self._indices(chunk)
-        if hasattr(self.dataset, "__getitems__"):
+        dataset, indices = self.dataset, self._indices(chunk)
+        places = Pins([TorchStyle.name], [index + 1 for index in indices])
+        if in_bulk := hasattr(dataset, "__getitems__"):
             with suppress(Exception):  # one by one, below, the error comes again with its index
-                return _block(indices.start, [_fresh(sample) for sample in fetch(self.dataset, list(indices))])
-        block = Block(samples := list[Any](), lines := list[int](), _PLACES)
-        for line, index in enumerate(indices, indices.start + 1):
+                return Block([_fresh(sample) for sample in fetch(dataset, indices)], range(len(indices)), places)
+        block = Block(samples := list[Any](), origins := list[int](), places)
+        for origin, index in enumerate(indices):
             try:
-                samples.extend(map(_fresh, fetch(self.dataset, [index])))
-                lines.append(line)
-            except Exception as error:
+                samples.append(_fresh(fetch(dataset, [index])[0] if in_bulk else dataset[index]))
+                origins.append(origin)
+            except Exception as raised:
+                error = raised if in_bulk else at_index(raised, dataset, index)
                 if is_outside_trouble(error):
-                    raise
+                    raise error  # noqa: B904 - it is the same error
                 cause = f"{type(error).__name__}: {error}"
-                block.bad.append(Unfetched(*_PLACES(line), cause, f"index {index}", line, error=error))
+                block.bad.append(Unfetched(*places(origin), cause, f"index {index}", origin, error=error))
         return block
 
     def describe(self, chunk: int) -> str:
-        indices = self._indices(chunk)
-        return f"from_dataset, indices {indices[0]} to {indices[-1]}"
+        from airflow_pipeplugin.data.loader.datasets import name_indices
 
-    def _indices(self, chunk: int) -> range:
-        return range(chunk * self.size, min((chunk + 1) * self.size, self.length))
+        indices = self._indices(chunk)
+        return f"from_dataset, {name_indices(indices) if self._order else f'indices {indices[0]} to {indices[-1]}'}"
+
+    def _indices(self, chunk: int) -> list[int]:
+        start, stop = chunk * self._size, min((chunk + 1) * self._size, self._length)
+        return list(self._order.between(start, stop).tolist() if self._order else range(start, stop))
 
 
 class Samples(NamedTuple):
@@ -113,7 +127,7 @@ class IterableChunks(Chunks):
         self._expected = chunks, mark
 
     def read(self, chunk: Samples) -> Block:
-        return _block(chunk.first, chunk.samples)
+        return Block(chunk.samples, range(len(chunk.samples)), lines_of(TorchStyle.name, chunk.first + 1))
 
     def describe(self, chunk: Samples) -> str:
         return f"from_dataset, samples {chunk.first + 1} to {chunk.first + len(chunk.samples)}"
@@ -142,18 +156,15 @@ class IterableChunks(Chunks):
             first += size
 
 
-def _block(first: int, samples: list[Any]) -> Block:
-    return Block(samples, range(first + 1, first + 1 + len(samples)), _PLACES)
-
-
 def _fresh(sample: Any) -> Any:
     """A copy that a function may change. `deepcopy` would take all of the tensor that a sample is a row of."""
-    if isinstance(sample, _IMMUTABLE):
-        return sample
+    kind = type(sample)
+    if kind is dict:
+        return {key: value if type(value) in SCALARS else _fresh(value) for key, value in sample.items()}
+    if kind is list or kind is tuple:
+        return kind([value if type(value) in SCALARS else _fresh(value) for value in sample])
     if is_instance(sample, "numpy", "ndarray"):
         return sample.copy()
-    if isinstance(sample, (dict, Mapping)):  # the first is quicker to tell
-        return {key: _fresh(value) for key, value in sample.items()}
-    if type(sample) in (list, tuple):
-        return type(sample)(map(_fresh, sample))
-    return sample.clone() if is_tensor(sample) else sample
+    if is_tensor(sample):
+        return sample.clone()
+    return _fresh(dict(sample.items())) if isinstance(sample, Mapping) else sample

@@ -34,12 +34,12 @@ class Batch(Scan):
         from airflow_pipeplugin.data.stages.collate import collate
 
         carry = yield from exchange_leftovers(rows.data, self.size)
-        data = concat([carry, rows.data])
+        data, size = rows.data, self.size
         flush = rows.last and not self.drop_last
-        starts = range(0, len(data) if flush else len(data) - self.size + 1, self.size)
-        # A batch has the place of its last record.
-        ends = [min(start + self.size, len(data)) - len(carry) - 1 for start in starts]
-        groups = rows.derive([data[start : start + self.size] for start in starts], ends)
+        starts = range(-len(carry), len(data) if flush else len(data) - size + 1, size)
+        # Only the first is joined to the leftovers, which may have other types.
+        parts = [data[at : at + size] if at >= 0 else concat([carry, data[: at + size]]) for at in starts]
+        groups = rows.derive(parts, [min(at + size, len(data)) - 1 for at in starts])  # each is at its last record
         return groups.derive(*groups.call((lambda group: fn(to_records(group))) if self.collate else collate))
 
     def decider(self, state: Data | None, setting: Setting) -> Carrier:

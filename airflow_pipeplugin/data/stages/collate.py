@@ -9,7 +9,7 @@ import numpy as np
 
 from airflow_pipeplugin.data.columns import Data, to_columns
 from airflow_pipeplugin.data.libraries import is_tensor
-from airflow_pipeplugin.data.stacking import stack_any, stack_tensors
+from airflow_pipeplugin.data.stacking import stack_any, stack_arrays, stack_tensors
 from airflow_pipeplugin.workers.sharing import nothing_shared
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
+@nothing_shared()  # a later stage may drop the batch
 def collate(data: Data) -> Any:
     """Numbers, and arrays or lists of numbers of one shape, become numpy arrays. Anything else stays a list."""
     if not isinstance(data, list):
@@ -39,11 +40,11 @@ def _stack(values: list[Any], kinds: set[type]) -> Any:
         rounded = array is not None and int in kinds and array.dtype.kind == "f" and array.tolist() != values
         return None if rounded else array
     if all(map(is_tensor, values)) and len({value.shape for value in values}) == 1:
-        with nothing_shared():  # a later stage may drop the batch
-            return stack_tensors(values).numpy(force=True)
-    if all(issubclass(kind, np.ndarray) for kind in kinds) or (kinds <= {list, tuple} and _starts_with_number(values)):
-        return stack_any(values)
-    return None
+        return stack_tensors(values).numpy(force=True)
+    if all(issubclass(kind, np.ndarray) for kind in kinds):
+        array = stack_arrays(values)
+        return stack_any(values) if array is None else array
+    return stack_any(values) if kinds <= {list, tuple} and _starts_with_number(values) else None
 
 
 def _starts_with_number(value: Any) -> bool:

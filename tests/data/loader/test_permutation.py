@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from airflow_pipeplugin import Loader
-from airflow_pipeplugin.data.loader.permutation import ONE_ROW, STRETCH, Permutation
+from airflow_pipeplugin.data.permutation import ONE_ROW, STRETCH, Permutation
 
 BINS = 16
 

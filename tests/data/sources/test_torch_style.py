@@ -38,7 +38,7 @@ def test_each_sample_comes_once_whatever_the_workers_and_interruptions(dataset):
 
 @pytest.mark.parametrize("dataset", [[], Streamed([])], ids=["indexed", "iterable"])
 def test_an_empty_dataset_gives_nothing(dataset):
-    assert list(from_dataset(dataset)) == []
+    assert list(from_dataset(dataset)) == list(from_dataset(dataset).shuffle()) == []
 
 
 class Patchy(torch.utils.data.Dataset):
@@ -69,6 +69,18 @@ def test_a_sample_that_cannot_be_fetched_is_an_error_with_its_index_or_is_skippe
 def test_trouble_outside_a_sample_is_never_skipped():
     with pytest.raises(ConnectionError, match="index 5"):
         list(from_dataset(Patchy(ConnectionError)).skip_errors(3))
+
+
+def test_a_sample_that_raises_stop_iteration_does_not_end_the_pipe_quietly():
+    with pytest.raises(RuntimeError, match=r"StopIteration.*index 5"):
+        list(from_dataset(Patchy(StopIteration)))
+
+
+def test_a_shuffle_of_a_vast_dataset_starts_and_resumes():
+    pipe = from_dataset(range(10**11)).shuffle().map(lambda n: {"n": n}).take(600)
+    records = feed(pipe, stops=[300], workers=[2, 0])
+    assert records == feed(pipe)
+    assert len(set(numbers(records))) == 600
 
 
 def test_an_iterable_dataset_that_fails_names_the_sample():
