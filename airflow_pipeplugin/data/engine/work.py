@@ -149,7 +149,7 @@ class Work:
             return (yield from _asking(turn, stage.scan(rows, fn)))
         if not len(rows):
             return rows
-        if slicer and position:
+        if slicer and position and not rows.borders:  # only quick units go in convoys
             return slicer.apply(rows, f"{position[0]}-{position[1]}-{number}")
         return stage.apply(rows, fn)
 

@@ -1,8 +1,9 @@
 """A running hash of batches, the same in every process, which shows whether a replay gave what was read before."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,21 +22,34 @@ def digest(value: Any, previous: int) -> int:
 
 def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
     """`depth` limits how far the attributes of objects are followed."""
-    if isinstance(value, ComingTensor):
-        value = value.array
-    elif is_tensor(value):
-        flat = value.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
-        value = flat.view(sys.modules["torch"].uint8).numpy()
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, list | tuple):
+        _update_all(hasher, value, depth)
+    elif isinstance(value, np.ndarray | np.generic):
         hasher.update(
             np.ascontiguousarray(value).data if value.dtype.kind in NUMERIC_KINDS else repr(value.tolist()).encode()
         )
-    elif isinstance(value, list | tuple) and not SCALARS.issuperset(map(type, value)):
-        for member in value:
-            _update(hasher, member, depth)
+    elif isinstance(value, ComingTensor):
+        _update(hasher, value.array)
+    elif is_tensor(value):
+        flat = value.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
+        _update(hasher, flat.view(sys.modules["torch"].uint8).numpy())
     elif isinstance(value, Mapping):
-        _update(hasher, [*value, *value.values()], depth)
-    elif isinstance(value, list | tuple | int | float | str | bytes | range | date):
+        _update_all(hasher, [*value, *value.values()], depth)
+    elif isinstance(value, int | float | str | bytes | range | date):
         hasher.update(repr(value).encode())
     elif depth and hasattr(value, "__dict__"):
         _update(hasher, {name: field for name, field in vars(value).items() if not name.startswith("_")}, depth - 1)
+
+
+def _update_all(hasher: xxhash.xxh3_64, members: Sequence[Any], depth: int) -> None:
+    """A level at a time, so that the plain values of many samples take one call."""
+    kinds = set(map(type, members))
+    if kinds <= SCALARS:
+        hasher.update(repr(members).encode())
+    elif kinds == {dict}:
+        _update_all(hasher, [*chain.from_iterable(members), *chain.from_iterable(map(dict.values, members))], depth)
+    else:
+        hasher.update(repr([member if type(member) in SCALARS else None for member in members]).encode())
+        for member in members:
+            if type(member) not in SCALARS:
+                _update(hasher, member, depth)

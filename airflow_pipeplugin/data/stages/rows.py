@@ -91,9 +91,7 @@ class Rows:
     def part(self, span: range) -> Rows:
         """Some of the records, with no failures yet."""
         data = self.data[span.start : span.stop]
-        part = Rows(data, lambda index: self.place(span[index]), [], self.skipping, len(span), stage=self.stage)
-        part.seed, part.borders = self.seed, [(at - span.start, unit) for at, unit in self.borders if at in span]
-        return part
+        return Rows(data, lambda index: self.place(span[index]), [], self.skipping, len(span), stage=self.stage)
 
     def table(self, span: range) -> pa.Table:
         return Block(self.data[span.start : span.stop], span, self.place).table()

@@ -188,7 +188,7 @@ def test_no_record_depends_on_which_units_go_to_a_worker_together(seed, tmp_path
         pipe = pipe.map(drawing) if rng.random() < 0.7 else pipe
     stops = [rng.randint(0, 30) for _ in range(3)]
     alone = until_failure(pipe, workers=[0])
-    assert until_failure(pipe, stops=stops, workers=[2, 0, 1]) == alone
+    assert until_failure(pipe, setting=setting_in(tmp_path), stops=stops, workers=[2, 0, 1]) == alone
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,0 +1,24 @@
+"""The hash that shows whether a replay gave what was read before."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from airflow_pipeplugin.data.loader.digest import digest
+
+
+def forms(n):
+    leaves = [n, str(n), [0, n], np.full(2, n), np.float32(n), torch.full((2,), n), SimpleNamespace(n=n), {n: 0}]
+    for leaf in leaves:
+        yield from (leaf, [{"a": 1}, {"a": leaf}], [{"a": leaf, "b": np.zeros(1)}, "text"], {"a": (np.ones(1), leaf)})
+
+
+def test_a_change_anywhere_in_the_samples_changes_it():
+    for one, same, other in zip(forms(1), forms(1), forms(2), strict=True):
+        assert digest(one, 0) == digest(same, 0) != digest(other, 0)
+
+
+def test_the_order_of_the_samples_counts():
+    for first, second in zip(forms(1), forms(2), strict=True):
+        assert digest([first, second], 0) != digest([second, first], 0)
