@@ -3,13 +3,17 @@
 import argparse
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from airflow_pipeplugin import open_run
-from benchmarks.contenders.wide import outcome
+import msgspec
+import pyarrow.parquet as pq
+import xxhash
+
+from airflow_pipeplugin import Dataset, open_run
+from benchmarks.contenders.wide import RUN_ID
 from benchmarks.harness import OUT, ROOT, Contender, Measurement, Row, run_once
 from benchmarks.in_airflow import quiet_airflow, timed_run
 from benchmarks.report import duration
@@ -33,7 +37,7 @@ STAGES = {
 }
 FEEDS = {
     "documents": ["map", "shuffle, batch"],
-    "short lines": ["batch", "shuffle, batch"],
+    "short lines": ["batch", "filter, map, batch", "shuffle, batch", "mix of shuffles"],
     "Parquet": ["batch", "shuffle, batch"],
     "token arrays": ["shuffle, pack, batch"],
 }
@@ -44,6 +48,8 @@ OTHERS: dict[str, tuple[str, dict[str, Any]]] = {
     "feed an indexed Loader": ("loading", {}),
     "feed an iterable Loader": ("loading", {"iterable": True}),
     "feed from_dataset": ("loading", {"as_pipe": True}),
+    "feed from_dataset, shuffled": ("loading", {"as_pipe": True, "shuffle": True}),
+    "feed from_dataset, iterable": ("loading", {"as_pipe": True, "iterable": True}),
     "a queue of 1 kB records": ("queueing", {}),
     "a blob through five epochs": ("passing_blobs", {}),
 }
@@ -85,14 +91,43 @@ def public_cases(data: Path) -> Iterator[Case]:
             yield Case(name, "writing", {"source": str(data / name), "kind": kind}, lambda _: {})
 
 
-def as_process(function: str, options: dict[str, Any]) -> Measurement:
+def records_digest(records: Iterable[Any]) -> str:
+    digest = xxhash.xxh3_128()
+    for record in records:
+        digest.update(msgspec.msgpack.encode(record))
+    return digest.hexdigest()
+
+
+def outcome(result: Any, megabytes: float) -> Any:
+    """What all ways of running a case must agree on. The largest datasets are compared byte for byte, for speed."""
+    if not isinstance(result, Dataset):
+        return result
+    if megabytes < LARGE:
+        return records_digest(result)
+    return [xxhash.xxh3_128_hexdigest(Path(file).read_bytes()) for file in result.files]
+
+
+def as_process(function: str, options: dict[str, Any], digest: Callable[[Path], Any] | None = None) -> Measurement:
+    """The digest is taken after the clock has stopped."""
     contender = Contender(function, function)
-    return run_once(Row(function, [contender], lambda: options | {"out": OUT}), contender)
+    return run_once(Row(function, [contender], lambda: options | {"out": OUT}, digest), contender, timed=False)
 
 
-def in_airflow(airflow: Airflow, dag_id: str) -> Measurement:
+def locally(options: dict[str, Any], megabytes: float) -> Measurement:
+    return as_process("wide.ours", options, lambda out: outcome(open_run(out, "wide", RUN_ID)["result"], megabytes))
+
+
+def plainly(options: dict[str, Any]) -> Measurement:
+    def digest(out: Path) -> str:
+        batches = pq.ParquetFile(out / "out.parquet").iter_batches(1024)
+        return records_digest(record for batch in batches for record in batch.to_pylist())
+
+    return as_process("floors.plain_map", options, digest)
+
+
+def in_airflow(airflow: Airflow, dag_id: str, megabytes: float) -> Measurement:
     run_id, seconds = timed_run(airflow, dag_id)
-    check = outcome(open_run(airflow.workspace, "wide", run_id, dag_id))
+    check = outcome(open_run(airflow.workspace, "wide", run_id, dag_id)["result"], megabytes)
     shutil.rmtree(airflow.workspace)
     return {"seconds": seconds, "check": check}
 
@@ -104,14 +139,14 @@ def measure(runs: list[tuple[Case, float]], scratch: Path) -> dict[Any, str]:
     def note(case: Case, megabytes: float, way: str, measurement: Measurement) -> None:
         times[case.title, megabytes, way] = duration(measurement["seconds"])
         if checks.setdefault((case.title, megabytes), measurement["check"]) != measurement["check"]:
-            raise RuntimeError(f"{case.title!r} at {megabytes} MB gives another count in the {way} run")
+            raise RuntimeError(f"{case.title!r} at {megabytes} MB gives another result in the {way} run")
 
     (scratch / "dags").mkdir()
     for number, (case, megabytes) in enumerate(runs):
         options = case.options(megabytes)
-        note(case, megabytes, "local", as_process("wide.ours", options | {"job": case.job}))
+        note(case, megabytes, "local", locally(options | {"job": case.job}, megabytes))
         if megabytes == USUAL and options.keys() == {"source", "kind"}:
-            note(case, megabytes, "plain", as_process("floors.plain_map", options))
+            note(case, megabytes, "plain", plainly(options))
         if megabytes != USUAL or case.title in PUBLIC_FILES:
             dags[dag_id := f"wide_{number}"] = case, megabytes
             (scratch / f"dags/{dag_id}.py").write_text(DAG_FILE.format(job=case.job, options=options, dag_id=dag_id))
@@ -119,9 +154,9 @@ def measure(runs: list[tuple[Case, float]], scratch: Path) -> dict[Any, str]:
         with quiet_airflow(scratch / "airflow", scratch / "dags") as airflow:
             for dag_id in dags:
                 airflow.wait_for_dag(dag_id)
-            in_airflow(airflow, next(iter(dags)))  # warms the services up
+            in_airflow(airflow, next(iter(dags)), TINY)  # warms the services up
             for dag_id, (case, megabytes) in dags.items():
-                note(case, megabytes, "Airflow", in_airflow(airflow, dag_id))
+                note(case, megabytes, "Airflow", in_airflow(airflow, dag_id, megabytes))
     return times
 
 

@@ -112,7 +112,7 @@ def set_checkpoint(kind: str, out: str) -> dict[str, float]:
     return {"seconds": time_steps(step)["seconds"]}
 
 
-def plain_map(source: str, kind: str, out: str) -> dict[str, int]:
+def plain_map(source: str, kind: str, out: str) -> None:
     """One process, with the standard library's readers and pyarrow's writer."""
     import csv
     import gzip
@@ -136,9 +136,8 @@ def plain_map(source: str, kind: str, out: str) -> dict[str, int]:
                 yield from csv.DictReader(file) if kind == "csv" else map(json.loads, file)
 
     records = (tag(record) for name in sorted(os.listdir(source)) for record in read(f"{source}/{name}"))
-    table, count = pa.Table.from_pylist(list(islice(records, 2000))), 0
+    table = pa.Table.from_pylist(list(islice(records, 2000)))
     with pq.ParquetWriter(f"{out}/out.parquet", table.schema) as writer:
         while table:
             writer.write_table(table)
-            table, count = pa.Table.from_pylist(list(islice(records, 2000)), table.schema), count + len(table)
-    return {"check": count}
+            table = pa.Table.from_pylist(list(islice(records, 2000)), table.schema)

@@ -1,19 +1,18 @@
-"""A job for each feature of ours. Each has a blob `result`, which is a count or a dataset."""
+"""A job for each feature of ours. Each has a blob `result`, which is a dataset or sums up the work."""
 
 import time
-from collections.abc import Callable, Iterator, Sized
+import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Record = dict[str, Any]
 
+RUN_ID = "one"
+SAMPLING = 499  # of what a feed gives, one item in so many goes into its checksum
 
-def ours(job: str, out: str, **options: Any) -> dict[str, int]:
-    return {"check": outcome(globals()[job](**options).run(workspace=out))}
 
-
-def outcome(run: Any) -> int:
-    result = run["result"]
-    return len(result) if isinstance(result, Sized) else int(result)
+def ours(job: str, out: str, **options: Any) -> None:
+    globals()[job](**options).run(workspace=out, run_id=RUN_ID)
 
 
 def new_job(**options: Any) -> Any:
@@ -52,6 +51,8 @@ def stages(source: str) -> dict[str, Callable[[Any], Any]]:
         "skip_errors": lambda pipe: pipe.map(lambda record: {"x": 1 / (record["id"] % 100)}).skip_errors(0.9),
         "read_files": lambda _: read_files(source),
         "batch": lambda pipe: pipe.batch(64),
+        "filter, map, batch": lambda pipe: pipe.filter(lambda record: record["id"] % 5).map(tag).batch(64),
+        "mix of shuffles": lambda pipe: mix([pipe.shuffle()] * 2, weights=[3, 1], until="first").batch(64),
         "shuffle, batch": lambda pipe: pipe.shuffle().batch(64),
         "shuffle, pack, batch": lambda pipe: pipe.shuffle().pack("tokens", 1024).batch(16),
     }
@@ -67,13 +68,15 @@ def counting(feed: Callable[[], Any], pause: float = 0) -> Any:
     job = new_job()
 
     @job.download.task(version="1")
-    def result(ctx: Any) -> int:
-        state = ctx.resume(count=0)
-        for _ in ctx.feed(feed(), workers=2):
+    def result(ctx: Any) -> list[int]:
+        state = ctx.resume(count=0, checksum=0)
+        for item in ctx.feed(feed(), workers=2):
+            if not state.count % SAMPLING:
+                state.checksum = zlib.crc32(repr(item).encode(), state.checksum)
             state.count += 1
             if pause:
                 time.sleep(pause)
-        return int(state.count)
+        return [state.count, state.checksum]
 
     return job
 
@@ -105,7 +108,7 @@ def chunks(megabytes: float) -> Any:
     return job
 
 
-def loading(megabytes: float, iterable: bool = False, as_pipe: bool = False) -> Any:
+def loading(megabytes: float, iterable: bool = False, as_pipe: bool = False, shuffle: bool = False) -> Any:
     def feed() -> Any:
         import numpy as np
 
@@ -125,7 +128,9 @@ def loading(megabytes: float, iterable: bool = False, as_pipe: bool = False) -> 
                 return map(Indexed().__getitem__, range(len(rows)))
 
         dataset = Streaming() if iterable else Indexed()
-        return from_dataset(dataset).batch(64) if as_pipe else Loader(dataset, 64)
+        if not as_pipe:
+            return Loader(dataset, 64)
+        return (from_dataset(dataset).shuffle() if shuffle else from_dataset(dataset)).batch(64)
 
     return counting(feed)
 
