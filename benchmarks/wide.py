@@ -1,4 +1,4 @@
-"""`python -m benchmarks.wide [WORD ...]` times every feature at three sizes, locally and in Airflow."""
+"""`python -m benchmarks.wide [WORD ...]` times every feature at four sizes, locally and in Airflow."""
 
 import argparse
 import shutil
@@ -20,10 +20,10 @@ from benchmarks.report import duration
 from benchmarks.shapes import SHAPES, shape
 from demo.services import Airflow
 
-TINY, USUAL, LARGE = 0.02, 100, 1000  # megabytes
+TINY, SMALL, USUAL, LARGE = 0.02, 2, 100, 1000  # megabytes
 HEADER = (
-    "| work | 20 kB | 100 MB | 1 GB | in Airflow, 20 kB | in Airflow, 1 GB | a plain script, 100 MB |\n"
-    "|---|--:|--:|--:|--:|--:|--:|"
+    "| work | 20 kB | 2 MB | 100 MB | 1 GB | in Airflow, 20 kB | in Airflow, 1 GB | a plain script, 100 MB |\n"
+    "|---|--:|--:|--:|--:|--:|--:|--:|"
 )
 PUBLIC_FILES = {"banking77_train.csv": "csv", "gsm8k_train.jsonl": "jsonl", "shakespeare.txt": "text"}
 STAGES = {
@@ -147,7 +147,7 @@ def measure(runs: list[tuple[Case, float]], scratch: Path) -> dict[Any, str]:
         note(case, megabytes, "local", locally(options | {"job": case.job}, megabytes))
         if megabytes == USUAL and options.keys() == {"source", "kind"}:
             note(case, megabytes, "plain", plainly(options))
-        if megabytes != USUAL or case.title in PUBLIC_FILES:
+        if megabytes in (TINY, LARGE) or case.title in PUBLIC_FILES:
             dags[dag_id := f"wide_{number}"] = case, megabytes
             (scratch / f"dags/{dag_id}.py").write_text(DAG_FILE.format(job=case.job, options=options, dag_id=dag_id))
     if dags:
@@ -170,7 +170,7 @@ def main() -> None:
         return any(word in title for word in args.words)
 
     with tempfile.TemporaryDirectory() as scratch:
-        data, sizes = args.data or Path(scratch), (TINY, USUAL, LARGE)
+        data, sizes = args.data or Path(scratch), (TINY, SMALL, USUAL, LARGE)
         made, public = ([case for case in each(data) if wanted(case.title)] for each in (cases, public_cases))
         runs = [(case, size) for case in made for size in sizes]
         times = measure(runs + [(case, USUAL) for case in public], Path(scratch))

@@ -3,7 +3,7 @@
 | modules | job |
 |---|---|
 | `streams`, `phases`, `sharding` | what the runtime drives: a feed, a pass into a sink, or a phase of one |
-| `assembly`, `layout`, `windows` | turn a pipe into flows, and its chunks into units of work |
+| `assembly`, `layout`, `probing`, `windows` | turn a pipe into flows, and its chunks into units of work |
 | `flow`, `limit`, `convoys` | the parent's half of a flow: it decides the scans in order, and commits |
 | `work`, `slices` | the worker's half: it reads a chunk, runs the stages, and finishes it |
 | `cursor`, `barrier`, `rolling`, `mixer`, `masks` | the inlets, from which a flow gets its chunks |

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from airflow_pipeplugin.data.block import RecordError
+from airflow_pipeplugin.data.engine import probing
 from airflow_pipeplugin.data.engine.barrier import Barrier
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
-from airflow_pipeplugin.data.engine.layout import CALLS_A_WINDOW, FINE_CHUNK_BYTES, Segment, grain_of
+from airflow_pipeplugin.data.engine.layout import FINE_CHUNK_BYTES, Segment, grain_of
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.memory import Memory
 from airflow_pipeplugin.data.engine.mixer import Mixer, baling
@@ -20,9 +20,8 @@ from airflow_pipeplugin.data.engine.places import Places
 from airflow_pipeplugin.data.engine.rolling import Rolling
 from airflow_pipeplugin.data.engine.work import SENDING, Finish, Step
 from airflow_pipeplugin.data.sources.base import Chunks, Source
-from airflow_pipeplugin.data.sources.file_source import FileChunks, FileSource
+from airflow_pipeplugin.data.sources.file_source import FileSource
 from airflow_pipeplugin.data.sources.items import Items
-from airflow_pipeplugin.data.sources.textual import TextualSource
 from airflow_pipeplugin.data.sources.torch_style import IndexedChunks, IterableChunks, TorchStyle
 from airflow_pipeplugin.data.stages.base import Decider, Scan, Stage, any_function
 from airflow_pipeplugin.data.stages.dedup import Dedup
@@ -101,7 +100,7 @@ class Assembly:
         if not (segment.regroups and self._chunks.seekable and isinstance(source, FileSource | Items)):
             return None if segment.shuffle else self._chunks
         frozen = self._frozen[self._label]
-        density = frozen.get("density") or _density(self._chunks)
+        density = frozen.get("density") or probing.density(self._chunks)
         units = segment.regroup(self._chunks, density, self.setting.seed)
         if "density" not in frozen:
             frozen |= {"density": density, "units": len(units)}
@@ -144,7 +143,10 @@ class Assembly:
         freeze = partial(self._memory.freeze, source, f"{self._label}files") if self._memory else source.freeze
         while True:
             listing = freeze(setting)
-            if not (larger := _chunk_for_full_calls(source, listing, setting, grain_of(self.pipe.stages))):
+            larger = probing.chunk_for_full_calls(source, listing, setting, grain_of(self.pipe.stages))
+            if not larger and whole.sink and whole.sink.arrow:
+                larger = probing.chunk_for_wide_records(source, listing, setting)
+            if not larger:
                 return listing
             setting = replace(setting, smallest_chunk=larger)
 
@@ -178,22 +180,3 @@ def _may_be_endless(pipe: Pipe, stages: Sequence[Stage], setting: Setting) -> bo
     if isinstance(pipe.source, TorchStyle):
         return not isinstance(setting.resolve(pipe.source.dataset), Sized)
     return any(_may_be_endless(inner, inner.stages, setting) for inner in pipe.inputs)
-
-
-def _chunk_for_full_calls(source: Source, listing: Any, setting: Setting, grain: int) -> int | None:
-    """Compressed files cannot be regrouped, so `map_batches` may need them listed again with this larger chunk."""
-    if grain == 1 or not isinstance(source, TextualSource) or source.chunk_bytes:
-        return None
-    chunks = cast(FileChunks, source.open(listing, setting, verify=False))
-    if chunks.seekable or chunks.size >= setting.largest_chunk:
-        return None
-    factor = CALLS_A_WINDOW * grain // _density(chunks)
-    return chunks.size * factor if factor > 1 else None
-
-
-def _density(chunks: Chunks) -> int:
-    """About how many records a chunk has, judging by one in the middle."""
-    try:
-        return max(1, len(chunks.read(next(chunks.split(len(chunks) // 2))))) if len(chunks) else 1
-    except RecordError:  # reported when the chunk's turn comes
-        return 1
