@@ -5,6 +5,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from functools import cache
+from io import BytesIO
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,13 +43,7 @@ class Packer:
     def _prepare(self) -> None:
         """Look again for the libraries whose types we pickle faster than they do."""
         self._modules = len(sys.modules)
-        table: dict[type, Callable[[Any], Any]] = dict(getattr(self._pickler, "_dispatch_table", {}))
-        table.update(copyreg.dispatch_table)
-        if array := getattr(sys.modules.get("numpy"), "ndarray", None):
-            table[array] = _reduce_array
-        if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
-            table[tensor] = _reduce_tensor
-        kind = type("Pickler", (self._pickler,), {"dispatch_table": table})
+        kind = type("Pickler", (self._pickler,), {"dispatch_table": _reducers(self._pickler)})
         pickler = kind(SimpleNamespace(write=self._parts.append), protocol=5, buffer_callback=self._stays_in_band)
         self._dump, self._forget = pickler.dump, pickler.clear_memo
 
@@ -58,6 +53,24 @@ class Packer:
             return True
         self._spans.append(self._slots.store(data))
         return False
+
+
+def dumps(value: Any) -> bytes:
+    """A whole pickle, for values that the parent passes on unopened."""
+    pickler = pickle.Pickler(file := BytesIO(), protocol=5)
+    pickler.dispatch_table = _reducers(pickle.Pickler)
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def _reducers(pickler: type[pickle.Pickler]) -> dict[type, Callable[[Any], Any]]:
+    table: dict[type, Callable[[Any], Any]] = dict(getattr(pickler, "_dispatch_table", {}))
+    table.update(copyreg.dispatch_table)
+    if array := getattr(sys.modules.get("numpy"), "ndarray", None):
+        table[array] = _reduce_array
+    if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
+        table[tensor] = _reduce_tensor
+    return table
 
 
 def unpack(packed: Packed, slots: IncomingSlots) -> Any:

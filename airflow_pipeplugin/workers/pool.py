@@ -42,7 +42,6 @@ class Pool:
         if workers < 0:
             raise ValueError(f"workers must be 0 or more, not {workers}")
         self.workers = workers
-        self.item_bytes = 0  # what has come for the item whose value was given last
         self._prefetch = max(1, min(prefetch, _MOST_PREFETCH))
         self._crew = Crew(Role(make_work, 0, workers, dataset), seed, timeout, start_method or "fork")
         self._numbers = count(protocol.CONTROL + 1)
@@ -121,7 +120,7 @@ class Pool:
                 else:
                     crew.wait()
                 if head.messages:
-                    values, self.item_bytes = zip(repeat(head.item), head.take()), head.nbytes
+                    values = zip(repeat(head.item), head.take())
                     if not self.workers:  # none is waiting, so look at no item ahead
                         yield from values
             crew.settle()

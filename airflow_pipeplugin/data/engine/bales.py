@@ -12,6 +12,7 @@ import msgspec
 from airflow_pipeplugin.data.block import Block, Pins, Record, Rejected
 from airflow_pipeplugin.data.engine.parcel import pin
 from airflow_pipeplugin.data.libraries import is_instance
+from airflow_pipeplugin.workers.packing import dumps
 
 MOST_BYTES = 32 << 10
 UNMEASURABLE = 1 << 20  # bytes
@@ -30,7 +31,7 @@ class Sealed:
     def __reduce__(self) -> tuple[Any, ...]:
         # A lone record may be large, and then its arrays had better travel in shared memory.
         if isinstance(self._content, tuple) and len(self._content[0]) > 1:
-            self._content = pickle.dumps(self._content, pickle.HIGHEST_PROTOCOL)
+            self._content = dumps(self._content)
         return Sealed, (self._content,)
 
     def open(self) -> Block:

@@ -25,11 +25,10 @@ class Cursor(Inlet):
         return self._chunks
 
     def items(self) -> Iterator[Item]:
-        chunks, start = self._chunks, self._chunk
+        start = self._chunk
         for piece in range(self._piece, self._pieces.stop):
-            for number, chunk in enumerate(chunks.split(piece, start), start):
-                held, family = chunks.held_for(chunk), chunks.family_of(chunk)
-                yield Item((piece, number), chunk, chunks.mark(chunk), held=held, family=family)
+            for number, chunk in enumerate(self._chunks.split(piece, start), start):
+                yield Item((piece, number), chunk, self._chunks.mark(chunk), held=self._chunks.held_for(chunk))
             start = 0
 
     def commit(self, item: Item) -> None:

@@ -10,7 +10,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block
-from airflow_pipeplugin.data.engine.convoys import Convoys
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.parcel import Carried
 from airflow_pipeplugin.data.engine.places import Find
@@ -111,8 +110,7 @@ class Flow:
         for turn, change in output.changes.items():
             self.deciders[turn].commit(change)
         if output.item.position is not None:
-            for unit in (output.item, *output.item.following):
-                self.inlet.commit(unit)
+            self.inlet.commit(output.item)
         self.read = self._read_ahead if output.result.last else self.read + output.result.read
         self.rejected += len(output.result.rejected)
         self.done = output.result.last
@@ -145,15 +143,14 @@ class Flow:
             self.finish.load()
         rejected, setting = self.rejected, self._setting
         with Pool(self._work(), workers=setting.workers or 0, seed=setting.seed) as pool:
-            items, convoys = chain(self.inlet.items(), [Item()]), Convoys(pool.workers)
+            items = chain(self.inlet.items(), [Item()])
             for item, result in pool.stream(
-                convoys.of(items) if self.finish.feeds and pool.workers and Convoys.suit(self._steps) else items,
+                items,
                 decide=self._decide,
                 describe=self._describe,
                 kin=attrgetter("held"),
                 row_seconds=self._row_seconds(),
             ):
-                convoys.delivered(item, result, pool.item_bytes)
                 self._read_ahead += result.read
                 rejected += len(result.rejected)
                 setting.on_rejected(result.rejected)
@@ -198,6 +195,4 @@ class Flow:
         reader = self.inlet.reader()
         if isinstance(reader, Carried) and item.chunk:
             return f"{self._find(reader.read(item.chunk).place(0))} and {len(item.chunk) - 1} more records"
-        if item.position is None:
-            return "the end of the input"
-        return " through ".join(dict.fromkeys(reader.describe(unit.chunk) for unit in (item, *item.following[-1:])))
+        return "the end of the input" if item.position is None else reader.describe(item.chunk)

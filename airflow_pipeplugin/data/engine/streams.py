@@ -28,13 +28,13 @@ Part = tuple[Position | list[str] | None, Any]  # the chunk or its pinned files,
 
 
 class Feeding:
-    """Its position is the chunks that are committed, and a count of the records delivered after them."""
+    """Its position is the chunks that are committed, and a count of the records delivered from the next one."""
 
     def __init__(self, pipe: Pipe, setting: Setting, state: State | None) -> None:
         if pipe.remembers and setting.parts is not None:  # in a task; by itself, a pipe shows all there is
             raise ValueError("only_new and across_runs need a sink: write the records in a task of their own first")
         self._assembly = Assembly(pipe, setting, state)
-        self._flow = self._assembly.flow(Finish(Block.records, feeds=True), state["flow"] if state else None)
+        self._flow = self._assembly.flow(Finish(Block.records), state["flow"] if state else None)
         self._earlier: int = state["earlier"] if state else 0
         self._used: int = state["used"] if state else 0
         self._batch_size = prod(stage.size for stage in pipe.stages if isinstance(stage, Batch))
@@ -71,11 +71,9 @@ class Feeding:
 
     def _look_ahead(self) -> bool:
         """Fetch outputs until one has a record to deliver. An error waits until that record is asked for."""
-        undelivered = sum(output.result.records for output in self._ahead) - self._used
-        while undelivered <= 0:
+        while not self._ahead or self._ahead[-1].result.records <= (self._used if len(self._ahead) == 1 else 0):
             try:
-                self._ahead.append(output := next(self._flow.outputs))
-                undelivered += output.result.records
+                self._ahead.append(next(self._flow.outputs))
             except StopIteration:
                 return False
             except Exception as error:
@@ -97,8 +95,7 @@ class Feeding:
         while self._ahead and self._ahead[0].result.records <= self._used and not self._ahead[0].result.failed:
             output = self._ahead.popleft()
             self._flow.commit(output)
-            self._earlier, self._records = self._earlier + output.result.unbatched, []
-            self._used -= output.result.records  # after a resume, the convoys may be shorter than they were
+            self._earlier, self._used, self._records = self._earlier + output.result.unbatched, 0, []
             for rejected in output.result.rejected:
                 log.warning("Skipped %s", rejected)
 

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, count
-from types import UnionType
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 from airflow_pipeplugin.data.block import Block, Rejected, unpin
 from airflow_pipeplugin.data.engine.parcel import Carried, pin, wrap
 from airflow_pipeplugin.data.engine.places import Find
 from airflow_pipeplugin.data.engine.slices import Shelf, Slicer
-from airflow_pipeplugin.data.joining import join
 from airflow_pipeplugin.data.stages.base import MOST_QUESTIONS, Function, Scan, Stage
 from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.functions import Calling
-from airflow_pipeplugin.data.stages.pack import Pack
 from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, Rows
 from airflow_pipeplugin.workers.protocol import Ask
 from airflow_pipeplugin.workers.seeds import derive, seed_globals
@@ -39,8 +36,6 @@ class Item(NamedTuple):
     mark: Any = None  # what its inlet needs in order to commit it, as the chunk is let go before then
     cut_short: bool = False  # a failure follows its records
     held: object = None  # see `Chunks.held_for`
-    family: object = None  # see `Chunks.family_of`
-    following: tuple[Item, ...] = ()  # the rest of its convoy
 
 
 class Step(NamedTuple):
@@ -63,7 +58,6 @@ class Result(NamedTuple):
     value: Any  # what `finish` made of the records
     records: int
     unbatched: int  # the records that went into `batch`, if these are batches
-    kept: int  # those that went into `batch` or `pack`
     rejected: list[Rejected]
     read: int
     last: bool
@@ -78,7 +72,6 @@ class Finish:
     make: Callable[[Block], Any]
     writes: bool = False  # to storage, so the records before a failure are of no use
     is_sink: bool = False
-    feeds: bool = False  # to the caller
     passes_on: bool = False  # to another flow, by way of the parent
     arrow: bool = False
     load: Callable[[], None] | None = None  # imports what `make` needs, once for all forked workers
@@ -119,9 +112,10 @@ class Work:
     def _run(self, steps: list[_Ready], item: Item) -> Generator[Any, Any, None]:
         rows = replace(self._read(item), find=self.find)
         unparsed = {id(fault.outcome) for fault in rows.faults}
-        counts = []  # of the records that go into each step
+        unbatched = None
         for turn, step in enumerate(steps):
-            counts.append(len(rows))
+            if unbatched is None and isinstance(step.stage, Batch):
+                unbatched = len(rows)
             rows = yield from self._apply(turn, step, rows, item.position)
         if self.finish.is_sink and isinstance(rows.data, list) and set(map(type, rows.data)) != {dict}:
             rows.stage = "the sink"
@@ -130,31 +124,25 @@ class Work:
         failed = error is not None or (item.cut_short and not rows.last)
         if not (failed and self.finish.writes):
             read = rows.read + sum(id(fault.outcome) in unparsed for fault in rows.faults)
-            unbatched, kept = ([*counts, len(block)][self._turn_of(kind)] for kind in (Batch, Batch | Pack))
+            unbatched = len(block) if unbatched is None else unbatched
             value, files = self._finish(block)
-            yield Result(value, len(block), unbatched, kept, block.bad, read, rows.last, failed, files)
+            yield Result(value, len(block), unbatched, block.bad, read, rows.last, failed, files)
         if error is not None:
             raise error
 
-    def _turn_of(self, kind: type | UnionType) -> int:
-        return next((turn for turn, (_, stage) in enumerate(self.steps) if isinstance(stage, kind)), len(self.steps))
-
     def _apply(self, turn: int, step: _Ready, rows: Rows, position: Position | None) -> Generator[Ask, Any, Rows]:
         number, stage, fn, slicer = step
-        rows.stage, rows.seed = stage.name, partial(self._seed, number)
+        rows.stage = stage.name
         if fn is not _no_function:
             rows.stage += f"({_name(stage.function())})"
-            rows.seed(position)
+            seed_globals(derive(self.seed, number, position))
         if isinstance(stage, Scan):
             return (yield from _asking(turn, stage.scan(rows, fn)))
         if not len(rows):
             return rows
-        if slicer and position and not rows.borders:  # only quick units go in convoys
+        if slicer and position:
             return slicer.apply(rows, f"{position[0]}-{position[1]}-{number}")
         return stage.apply(rows, fn)
-
-    def _seed(self, step: int | str, position: Position | None) -> None:
-        seed_globals(derive(self.seed, step, position))
 
     def _finish(self, block: Block) -> tuple[Any, list[str] | None]:
         if not self.finish.is_sink:
@@ -169,12 +157,8 @@ class Work:
     def _read(self, item: Item) -> Rows:
         if item.position is None:
             return Rows([], lambda _: END_OF_INPUT, [], self.skipping, read=0, last=True)
-        blocks = []
-        for unit in (item, *item.following):
-            self._seed("read", unit.position)
-            blocks.append(self.reader.read(unit.chunk))
-        borders = list(zip(accumulate(map(len, blocks)), (unit.position for unit in item.following), strict=False))
-        return Rows.of(join(blocks), borders, skipping=self.skipping, bad_is_skipped=self.bad_is_skipped)
+        seed_globals(derive(self.seed, "read", item.position))
+        return Rows.of(self.reader.read(item.chunk), skipping=self.skipping, bad_is_skipped=self.bad_is_skipped)
 
 
 def _asking(turn: int, scan: Generator[Any, Any, Rows]) -> Generator[Ask, Any, Rows]:

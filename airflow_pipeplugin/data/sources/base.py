@@ -50,10 +50,6 @@ class Chunks(ABC):
         """Equal for chunks that are cut from one thing, which a worker reads once and holds. None for any other."""
         return None
 
-    def family_of(self, chunk: Any) -> object:
-        """Equal for neighbours whose records have one form, and which fail together if they cannot be read."""
-        return self.held_for(chunk)
-
     @abstractmethod
     def read(self, chunk: Any) -> Block:
         """Fresh records, which the caller may change. Raises `InputChangedError` if a file has changed."""

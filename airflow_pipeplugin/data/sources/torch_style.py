@@ -55,9 +55,6 @@ class IndexedChunks(Chunks):
     def __len__(self) -> int:
         return -(-self._length // self._size)
 
-    def family_of(self, chunk: int) -> str:
-        return "samples"
-
     def read(self, chunk: int) -> Block:
         from airflow_pipeplugin.data.loader.datasets import at_index, fetch
         from airflow_pipeplugin.data.stages.rows import is_outside_trouble
@@ -66,12 +63,14 @@ class IndexedChunks(Chunks):
         places = Pins([TorchStyle.name], [index + 1 for index in indices])
         if in_bulk := hasattr(dataset, "__getitems__"):
             with suppress(Exception):  # one by one, below, the error comes again with its index
-                return Block([_fresh(sample) for sample in fetch(dataset, indices)], range(len(indices)), places)
+                samples = [_fresh(sample) for sample in fetch(dataset, indices.copy())]  # it may sort them
+                return Block(samples, range(len(samples)), places)
         block = Block(samples := list[Any](), origins := list[int](), places)
         for origin, index in enumerate(indices):
             try:
-                samples.append(_fresh(fetch(dataset, [index])[0] if in_bulk else dataset[index]))
-                origins.append(origin)
+                for sample in fetch(dataset, [index]) if in_bulk else (dataset[index],):
+                    samples.append(_fresh(sample))
+                    origins.append(origin)
             except Exception as raised:
                 error = raised if in_bulk else at_index(raised, dataset, index)
                 if is_outside_trouble(error):
@@ -81,10 +80,8 @@ class IndexedChunks(Chunks):
         return block
 
     def describe(self, chunk: int) -> str:
-        from airflow_pipeplugin.data.loader.datasets import name_indices
-
         indices = self._indices(chunk)
-        return f"from_dataset, {name_indices(indices) if self._order else f'indices {indices[0]} to {indices[-1]}'}"
+        return f"from_dataset, indices {indices if self._order else f'{indices[0]} to {indices[-1]}'}"
 
     def _indices(self, chunk: int) -> list[int]:
         start, stop = chunk * self._size, min((chunk + 1) * self._size, self._length)

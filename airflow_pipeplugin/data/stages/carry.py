@@ -10,6 +10,7 @@ from collections.abc import Generator
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.columns import Data, concat, pick
+from airflow_pipeplugin.workers.packing import dumps
 
 Pieces = list[bytes]  # pickled, so that the parent need not open them, and no later stage can change them
 
@@ -51,7 +52,7 @@ class Carrier:
 
 
 def _sealed(data: Data) -> Pieces:
-    return [pickle.dumps(data, pickle.HIGHEST_PROTOCOL)] if len(data) else []
+    return [dumps(data)] if len(data) else []
 
 
 def _opened(pieces: Pieces) -> Data:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 import reprlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -36,9 +35,6 @@ class Fault(NamedTuple):
     outcome: Rejected | Exception  # skipped, or fatal
 
 
-Border = tuple[int, Any]  # in a convoy: how many records come before another unit of work, and its position
-
-
 class ByIndex(msgspec.Struct):
     """Locates the records of a chunk as it was read. -1 stands for a batch made only of earlier chunks' leftovers."""
 
@@ -60,16 +56,14 @@ class Rows:
     find: Callable[[Place], Place] = Place._make  # the real place, where `locate` gives a stand-in
     stage: str = ""  # the one now at work
     trail: tuple[Sequence[int], ...] = ()  # for each stage so far, the input that each of its outputs came from
-    borders: Sequence[Border] = ()
-    seed: Callable[[Any], None] = lambda _: None  # the generators, for this stage of the unit at a position
 
     @classmethod
-    def of(cls, block: Block, borders: Sequence[Border], *, skipping: bool, bad_is_skipped: bool) -> Rows:
+    def of(cls, block: Block, *, skipping: bool, bad_is_skipped: bool) -> Rows:
         origins = block.origins
         faults = [
             Fault(bisect_left(origins, bad.origin), _outcome(bad, skipping or bad_is_skipped)) for bad in block.bad
         ]
-        rows = cls(block.data, ByIndex(origins, block.locate), faults, skipping, len(block), borders=borders)
+        rows = cls(block.data, ByIndex(origins, block.locate), faults, skipping, len(block))
         return rows if rows.error is None else rows.select(range(faults[0].at))
 
     def __len__(self) -> int:
@@ -99,7 +93,7 @@ class Rows:
     def call(self, fn: Callable[[Any], Any], *, truth: bool = False) -> tuple[list[Any], Sequence[int]]:
         """What `fn` gives for each record, or whether that is true, and the indexes of those it did not fail on."""
         records = self.data = to_records(self.data)
-        pending = chain.from_iterable(self._by_unit(records))
+        pending = iter(records)
         results: list[Any] = []
         failed: set[int] = set()
         while True:
@@ -140,8 +134,7 @@ class Rows:
             faults.append(Fault(bisect_left(picks, at), outcome))
             if isinstance(outcome, Exception):
                 break
-        borders = [(bisect_left(picks, at), unit) for at, unit in self.borders]
-        return replace(self, data=data, faults=faults, trail=(*self.trail, picks), borders=borders)
+        return replace(self, data=data, faults=faults, trail=(*self.trail, picks))
 
     def select(self, picks: Sequence[int]) -> Rows:
         if len(picks) == len(self):
@@ -152,15 +145,6 @@ class Rows:
         """End the data after `count` records. What lies past them counts as never read."""
         faults = [fault for fault in self.faults if fault.at < count]
         return replace(self, faults=faults, last=True, read=self._as_read([count - 1])[0] + 1).select(range(count))
-
-    def _by_unit(self, records: list[Any]) -> Iterator[list[Any]]:
-        """Each unit of a convoy is seeded as its turn comes, just as it would be alone."""
-        start = 0
-        for at, unit in self.borders:
-            yield records[start:at]
-            self.seed(unit)
-            start = at
-        yield records[start:] if start else records
 
     def _as_read(self, indexes: Sequence[int]) -> Sequence[int]:
         for picks in reversed(self.trail):

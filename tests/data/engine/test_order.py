@@ -1,6 +1,7 @@
 """Shuffles and mixes."""
 
 import gzip
+import pickle
 import shutil
 import tempfile
 from collections import Counter
@@ -10,9 +11,12 @@ from statistics import mean
 
 import numpy as np
 import pytest
+import torch
 
 from airflow_pipeplugin import from_chunks, from_dataset, from_items, mix, read_csv, read_jsonl
+from airflow_pipeplugin.data.block import Block, lines_of
 from airflow_pipeplugin.data.engine import layout
+from airflow_pipeplugin.data.engine.bales import to_bales
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from tests.support.pipes import feed, jsonl, numbered, numbers, plain, setting_in, write
 
@@ -253,3 +257,10 @@ def test_a_mix_carries_records_of_every_size():
     records = feed(pipe, stops=[33], workers=[2])
     assert records == feed(pipe)
     assert sorted(records, key=itemgetter("n"))[::2] == [plain(sized(record)) for record in numbered(60)]
+
+
+def test_a_mix_sends_a_row_of_a_tensor_without_the_rest_of_it():
+    rows = torch.arange(40_000).reshape(-1, 4)
+    (bale,) = to_bales(9, Block([{"x": None}, {"x": rows[1]}], range(2), lines_of("rows")))
+    assert len(sent := pickle.dumps(bale)) < 1000
+    assert pickle.loads(sent).sealed.open().data[1]["x"].tolist() == [4, 5, 6, 7]

@@ -4,18 +4,13 @@ import gzip
 import json
 import random
 from collections import Counter
-from contextlib import closing, suppress
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_pipeplugin import Pipe, from_dataset, from_items, mix, read_jsonl, read_parquet
-from airflow_pipeplugin.data.engine import layout
-from airflow_pipeplugin.data.engine.convoys import Convoys
-from airflow_pipeplugin.data.stream import Setting
+from airflow_pipeplugin import Pipe, from_items, mix, read_jsonl, read_parquet
 from tests.support.pipes import feed, jsonl, plain, setting_in, write, write_in_shards
 
 
@@ -150,45 +145,6 @@ def test_random_shuffles_and_mixes_give_each_record_once_and_resume_exactly(seed
     written = write(pipe.write_jsonl(), setting_in(tmp_path / "calm"))
     resumed = write(pipe.write_jsonl(), setting_in(tmp_path), **interruptions(rng))
     assert (list(resumed), resumed.rejected) == (list(written), written.rejected)
-
-
-def drawing(record):
-    return {"n": (record["n"] + random.randrange(9) + int(np.random.randint(9))) % 101}
-
-
-def until_failure(pipe, **how):
-    """The records, or if the feed fails, those that came first and the error."""
-    try:
-        return feed(pipe, **how)
-    except ValueError as error:
-        with closing(pipe.open(Setting(workers=how["workers"][0]), None)) as stream, suppress(ValueError):
-            records = []
-            records.extend(stream)
-        return plain(records), str(error)
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_no_record_depends_on_which_units_go_to_a_worker_together(seed, tmp_path, monkeypatch):
-    rng = random.Random(seed)
-    monkeypatch.setattr(layout, "FEED_RECORDS", rng.randint(1, 6))
-    monkeypatch.setattr(Convoys, "_length", lambda _: rng.randint(1, 9))
-    records = [{"n": rng.randrange(60)} for _ in range(200)]
-    lines = [record if rng.random() < 0.9 else "bad" for record in records]
-    pipe = rng.choice([from_dataset(records), jsonl(tmp_path / "a.jsonl", lines, chunk_bytes=500).skip_errors(10**6)])
-    pipe = pipe.shuffle() if rng.random() < 0.3 else pipe
-    for kind in rng.choices([*ORDERED, "collate", "key", "fatal"], k=rng.randint(1, 3)):
-        if kind == "collate":
-            pipe = pipe.batch(rng.randint(1, 7), collate=lambda group: drawing(group[0]))
-        elif kind == "key":
-            pipe = pipe.dedup(lambda record: drawing(record)["n"])
-        elif kind == "fatal":
-            pipe = pipe.map(lambda record: fragile(record) if random.random() < 0.1 else record)
-        else:
-            pipe = add_stage(Case(pipe, records), rng, kind).pipe
-        pipe = pipe.map(drawing) if rng.random() < 0.7 else pipe
-    stops = [rng.randint(0, 30) for _ in range(3)]
-    alone = until_failure(pipe, workers=[0])
-    assert until_failure(pipe, setting=setting_in(tmp_path), stops=stops, workers=[2, 0, 1]) == alone
 
 
 @pytest.mark.parametrize("seed", range(20))

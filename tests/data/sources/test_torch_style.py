@@ -66,6 +66,18 @@ def test_a_sample_that_cannot_be_fetched_is_an_error_with_its_index_or_is_skippe
     assert sorted(bad.record for bad in written.rejected) == ["index 5", "index 6", "index 999"]
 
 
+class SortingLazily(Patchy):
+    def __getitems__(self, indices):
+        indices.sort()
+        return map(self.__getitem__, indices)
+
+
+def test_a_bulk_fetch_may_sort_its_indices_and_give_an_iterator(tmp_path):
+    written = write(from_dataset(SortingLazily()).shuffle().skip_errors(3).write_jsonl(), setting_in(tmp_path))
+    assert sorted(numbers(written)) == [n for n in range(999) if n not in (5, 6)]
+    assert sorted(bad.line for bad in written.rejected) == [6, 7, 1000]
+
+
 def test_trouble_outside_a_sample_is_never_skipped():
     with pytest.raises(ConnectionError, match="index 5"):
         list(from_dataset(Patchy(ConnectionError)).skip_errors(3))

@@ -121,3 +121,10 @@ def test_every_position_resumes_and_looking_ahead_changes_no_state(tmp_path, wor
             assert len(list(pipe.open(Setting(), codec.decode(saved)))) == len(expected) - position
             assert feed(pipe, stops=[position]) == expected
             next(stream, None)
+
+
+def test_leftovers_of_other_types_change_only_the_batch_that_they_are_in(tmp_path):
+    pq.write_table(pa.table({"n": pa.array(range(3), pa.int64())}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"n": pa.array(range(41), pa.int32())}), tmp_path / "b.parquet")
+    batches = list(read_parquet(tmp_path, chunk_bytes=100).batch(4))
+    assert [batch["n"].dtype for batch in batches] == [np.int64] + [np.int32] * 10
