@@ -18,7 +18,6 @@ MOST_BYTES = 32 << 10
 UNMEASURABLE = 1 << 20  # bytes
 MEMBERS_MEASURED = 16  # of a list
 
-
 Content = tuple[list[Record], list[str], Sequence[int]]  # records, and the files and places of their pins
 
 
@@ -51,13 +50,14 @@ class Bale(msgspec.Struct):
 
 def to_bales(most_records: int, block: Block) -> deque[Bale]:
     records, bad = block.records(), deque(block.bad)
+    each = 1 + _rough_bytes(records) // max(len(records), 1)
+    length = max(1, min(MOST_BYTES // each, most_records))
     bales, start = deque[Bale](), 0
     while start < len(records) or bad:
         before = []
         while bad and bad[0].origin <= start:
             before.append(bad.popleft())
-        each = 1 + _rough_bytes(records[start]) if start < len(records) else 1
-        stop = min(start + max(1, min(MOST_BYTES // each, most_records)), bad[0].origin if bad else len(records))
+        stop = min(start + length, bad[0].origin if bad else len(records))
         pins = pin(block.origins[start:stop], block.locate)
         sealed = Sealed((records[start:stop], pins.files, pins.places))
         bales.append(Bale(start, stop, sealed, before, each * (stop - start)))
@@ -65,7 +65,7 @@ def to_bales(most_records: int, block: Block) -> deque[Bale]:
     return bales
 
 
-def _rough_bytes(value: Any, depth: int = 4) -> int:
+def _rough_bytes(value: Any, depth: int = 5) -> int:
     """The same in every process, as the borders of chunks must be."""
     if value is None or isinstance(value, int | float):
         return 8
@@ -76,6 +76,6 @@ def _rough_bytes(value: Any, depth: int = 4) -> int:
     if isinstance(value, dict) and depth:
         return sum(8 + _rough_bytes(member, depth - 1) for member in value.values())
     if isinstance(value, list | tuple) and depth:
-        step = len(value) // MEMBERS_MEASURED + 1
-        return step * sum(_rough_bytes(member, depth - 1) for member in value[::step])
+        sample = value[:: len(value) // MEMBERS_MEASURED + 1]
+        return len(value) * sum(_rough_bytes(member, depth - 1) for member in sample) // max(len(sample), 1)
     return UNMEASURABLE

@@ -14,9 +14,8 @@ import pytest
 import torch
 
 from airflow_pipeplugin import from_chunks, from_dataset, from_items, mix, read_csv, read_jsonl
-from airflow_pipeplugin.data.block import Block, lines_of
 from airflow_pipeplugin.data.engine import layout
-from airflow_pipeplugin.data.engine.bales import to_bales
+from airflow_pipeplugin.data.engine.bales import Sealed
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from tests.support.pipes import feed, jsonl, numbered, numbers, plain, setting_in, write
 
@@ -165,21 +164,26 @@ def test_a_long_mix_has_one_order_however_many_turns_make_a_chunk(until, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("value", "several"),
+    ("first", "value", "several"),
     [
-        ("short", True),
-        ([[1, 2]], True),
-        ("x" * 20_000, False),
-        ([[0] * 3000], False),
-        (1j, False),
-        ((0, "x" * 20_000), False),
+        ("short", "short", True),
+        ("short", [[1, 2]], True),
+        ("short", np.zeros(3), True),
+        ("", "x" * 20_000, False),
+        ("", [[0] * 3000], False),
+        ("", np.zeros(3000), False),
+        ("", 1j, False),
+        ("", (0, "x" * 20_000), False),
     ],
+    ids=lambda value: repr(value)[:20],
 )
-def test_only_short_records_are_mixed_several_turns_to_a_chunk(value, several, tmp_path):
+def test_only_short_records_are_mixed_several_turns_to_a_chunk(first, value, several, tmp_path):
     def size(columns):
         return {"size": [len(columns["value"])]}
 
-    pipe = mix([from_chunks(lambda: range(40), lambda _: [{"value": value}] * 500)]).map_batches(size)
+    pipe = mix([from_chunks(lambda: range(40), lambda _: [{"value": first}] + [{"value": value}] * 499)]).map_batches(
+        size
+    )
     sizes = [record["size"] for record in write(pipe.write_jsonl(), setting_in(tmp_path))]
     assert sum(sizes) == 20_000
     assert (max(sizes) > 250) == several
@@ -261,6 +265,5 @@ def test_a_mix_carries_records_of_every_size():
 
 def test_a_mix_sends_a_row_of_a_tensor_without_the_rest_of_it():
     rows = torch.arange(40_000).reshape(-1, 4)
-    (bale,) = to_bales(9, Block([{"x": None}, {"x": rows[1]}], range(2), lines_of("rows")))
-    assert len(sent := pickle.dumps(bale)) < 1000
-    assert pickle.loads(sent).sealed.open().data[1]["x"].tolist() == [4, 5, 6, 7]
+    assert len(sent := pickle.dumps(Sealed(([{"x": None}, {"x": rows[1]}], ["rows"], range(2))))) < 1000
+    assert pickle.loads(sent).open().data[1]["x"].tolist() == [4, 5, 6, 7]
