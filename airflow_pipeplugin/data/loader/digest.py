@@ -47,7 +47,8 @@ def _update_all(hasher: xxhash.xxh3_64, members: Sequence[Any], depth: int) -> N
     if kinds <= SCALARS:
         hasher.update(repr(members).encode())
     elif kinds == {dict}:
-        _update_all(hasher, [*chain.from_iterable(members), *chain.from_iterable(map(dict.values, members))], depth)
+        keys, values = chain.from_iterable(members), chain.from_iterable(map(dict.values, members))
+        _update_all(hasher, [*map(len, members), *keys, *values], depth)
     else:
         hasher.update(repr([member if type(member) in SCALARS else None for member in members]).encode())
         for member in members:

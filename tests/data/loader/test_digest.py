@@ -22,3 +22,7 @@ def test_a_change_anywhere_in_the_samples_changes_it():
 def test_the_order_of_the_samples_counts():
     for first, second in zip(forms(1), forms(2), strict=True):
         assert digest([first, second], 0) != digest([second, first], 0)
+
+
+def test_it_counts_where_one_sample_ends_and_the_next_begins():
+    assert digest([{"a": 1, "b": 2}, {"c": 3}], 0) != digest([{"a": 1}, {"b": 2, "c": 3}], 0)
