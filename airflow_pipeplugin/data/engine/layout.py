@@ -9,7 +9,7 @@ from typing import cast
 
 from airflow_pipeplugin.data.engine.windows import Windows
 from airflow_pipeplugin.data.engine.work import Step
-from airflow_pipeplugin.data.sources.base import Chunks
+from airflow_pipeplugin.data.sources.base import Chunks, round_up
 from airflow_pipeplugin.data.sources.torch_style import IndexedChunks
 from airflow_pipeplugin.data.stages.base import Stage, any_function
 from airflow_pipeplugin.data.stages.batch import Batch
@@ -102,10 +102,6 @@ class Segment:
 def grain_of(stages: Iterable[Stage]) -> int:
     """Units of work are cut at multiples of this many records, so that the calls of `map_batches` are full."""
     return max([1, *(stage.size or 1 for stage in stages if isinstance(stage, MapBatches))])
-
-
-def round_up(records: int, grain: int) -> int:
-    return -(-records // grain) * grain
 
 
 def _usual_weight(chunks: Chunks) -> int:

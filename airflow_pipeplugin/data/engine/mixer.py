@@ -13,9 +13,10 @@ from airflow_pipeplugin.data.block import Block, Rejected
 from airflow_pipeplugin.data.columns import concat, pick
 from airflow_pipeplugin.data.engine.bales import Bale, Sealed, to_bales
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet, Output
-from airflow_pipeplugin.data.engine.layout import ENOUGH_UNITS, round_up
+from airflow_pipeplugin.data.engine.layout import ENOUGH_UNITS
 from airflow_pipeplugin.data.engine.parcel import Carried, Gathered
 from airflow_pipeplugin.data.engine.work import Finish, Item
+from airflow_pipeplugin.data.sources.base import round_up
 from airflow_pipeplugin.data.stages.rows import ByIndex
 from airflow_pipeplugin.workers.seeds import derive
 

@@ -19,6 +19,10 @@ def chunk_size(total: int, largest: int = LARGE_CHUNK_BYTES) -> int:
     return min(max(1, -(-total // SMALL_INPUT_CHUNKS), (total - largest) // 64), largest)
 
 
+def round_up(records: int, grain: int) -> int:
+    return -(-records // grain) * grain
+
+
 class Chunks(ABC):
     """A sequence of pieces, each of one or more chunks, that depends only on the input.
 

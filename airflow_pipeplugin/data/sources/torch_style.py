@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from airflow_pipeplugin.data.block import Block, Pins, Unfetched, lines_of
 from airflow_pipeplugin.data.libraries import is_instance, is_tensor
-from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
+from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size, round_up
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
 from airflow_pipeplugin.state.codec import SCALARS
 
@@ -45,7 +45,7 @@ class IndexedChunks(Chunks):
     def __init__(self, dataset: Any, *, grain: int = 1, seed: int | None = None) -> None:
         self.dataset = dataset
         self._length = len(dataset)
-        self._size = -(-chunk_size(self._length, LARGE_CHUNK_SAMPLES) // grain) * grain
+        self._size = round_up(chunk_size(self._length, LARGE_CHUNK_SAMPLES), grain)
         self._order = None
         if seed is not None and self._length:
             from airflow_pipeplugin.data.permutation import Permutation
@@ -139,7 +139,7 @@ class IterableChunks(Chunks):
         with generators:
             source = rest_of(iter(private_copy(self.dataset) if is_stateful(self.dataset) else self.dataset))
         for number in count():
-            size = -(-chunk_size(first, LARGE_CHUNK_SAMPLES) // self.grain) * self.grain
+            size = round_up(chunk_size(first, LARGE_CHUNK_SAMPLES), self.grain)
             samples: list[Any] = []
             try:
                 with generators:
