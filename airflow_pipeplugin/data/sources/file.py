@@ -6,9 +6,9 @@ ctime then moves, but it also does for a chmod or a new link, and only the conte
 
 import io
 from collections.abc import Set
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import xxhash
 
 from airflow_pipeplugin.data.stream import InputChangedError
@@ -20,8 +20,7 @@ if TYPE_CHECKING:
 READ_AHEAD = 8 << 20
 
 
-@dataclass(slots=True)
-class File:
+class File(msgspec.Struct, gc=False):  # a listing may hold millions, and none is part of a cycle
     folder: "Storage"
     name: str
     size: int

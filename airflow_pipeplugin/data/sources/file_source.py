@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.data.block import Block
 from airflow_pipeplugin.data.joining import join
 from airflow_pipeplugin.data.sources.base import Chunks, Source, chunk_size
@@ -41,6 +42,7 @@ class FileSource(Source):
     def freeze_again(self, setting: Setting, taken: Set[bytes]) -> bytes:
         return self._listing([file for file in self._find(setting) if file.is_among(taken)], setting)
 
+    @collector_paused()
     def _find(self, setting: Setting) -> list[File]:
         return find_files(self.paths, setting, self.suffixes, may_be_empty=self.only_new)
 
@@ -50,8 +52,9 @@ class FileSource(Source):
             for file in on_disk:
                 file.digest = file.digest or file.read_digest()
         largest = max(setting.largest_chunk, self.finest_cut)
-        size = self.chunk_bytes or min(max(chunk_size(sum(map(self.estimate, files))), setting.smallest_chunk), largest)
-        large = [file for file in files if self.estimate(file) > size]
+        estimates = list(map(self.estimate, files))
+        size = self.chunk_bytes or min(max(chunk_size(sum(estimates)), setting.smallest_chunk), largest)
+        large = [file for file, estimate in zip(files, estimates, strict=True) if estimate > size]
         for file, layout in zip(large, _for_each(large, lambda file: self.survey(file, size)), strict=True):
             file.layout = layout
         return pack(files, size)

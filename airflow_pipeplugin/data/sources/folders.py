@@ -87,17 +87,18 @@ def _published(folder: Storage) -> list[File] | None:
 
 def _of_format(folder: Storage, found: list[FileInfo], suffixes: Sequence[str], has_dataset: bool) -> list[FileInfo]:
     """Leaves out only what its name shows to be something else. If no name shows the format, any may hide it."""
-    extensions = {info: _extension(info.name) for info in found}
-    kept = [info for info in found if extensions[info] in suffixes or not _is_beside_the_data(info, extensions[info])]
-    if has_dataset or any(extension in suffixes for extension in extensions.values()):
-        if unclear := [info.name for info in kept if extensions[info] not in ("", *JSONL, *CSV, *PARQUET)]:
+    others = {info: extension for info in found if (extension := _extension(info.name)) not in suffixes}
+    kept = [info for info, extension in others.items() if not _is_beside_the_data(info, extension)]
+    if has_dataset or len(others) < len(found):
+        if unclear := [info.name for info in kept if others[info] not in ("", *JSONL, *CSV, *PARQUET)]:
             raise RecordError(
                 f"{folder.url} holds {unclear[0]} beside its .{suffixes[0]} files, and that may or may not be data. "
                 f"Say which files to read: {folder.url}/**/*.{suffixes[0]} for those, or {folder.url}/** for all"
             )
-        kept = [info for info in kept if extensions[info] in ("", *suffixes)]
-    _say_left_out(folder, sorted(set(found) - set(kept)), f"that are not .{suffixes[0]}")
-    return kept
+        kept = [info for info in kept if not others[info]]
+    left_out = others.keys() - kept
+    _say_left_out(folder, sorted(left_out), f"that are not .{suffixes[0]}")
+    return [info for info in found if info not in left_out] if left_out else found
 
 
 def _is_beside_the_data(info: FileInfo, extension: str) -> bool:

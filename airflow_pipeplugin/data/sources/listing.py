@@ -7,6 +7,7 @@ from operator import attrgetter
 
 import msgspec
 
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.data.sources.file import File
 from airflow_pipeplugin.state.storage import Storage
 
@@ -22,6 +23,7 @@ def pack(files: list[File], chunk_bytes: int) -> bytes:
     return zlib.compress(msgspec.msgpack.encode((chunk_bytes, list(map(os.fsencode, folders)), rows)), 1)
 
 
+@collector_paused()
 def unpack(listing: bytes) -> tuple[list[File], int]:
     chunk_bytes, urls, rows = msgspec.msgpack.decode(zlib.decompress(listing))
     folders = [Storage.at(os.fsdecode(url)) for url in urls]

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
+
+from msgspec.structs import replace
 
 from airflow_pipeplugin.data.dataset import Dataset
 from airflow_pipeplugin.data.references import Blob
