@@ -69,6 +69,7 @@ def _check_shared(assignment: Assignment) -> None:
 def _finish(assignment: Assignment, saver: Saver) -> Result:
     saved, starts = saver.restore(), 1
     while True:
+        saver.reporter.publish()
         folders = assignment.blobs.folders = Folders(
             assignment.home.unit(assignment.unit),
             saver.journal.generation,

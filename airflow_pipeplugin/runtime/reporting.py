@@ -30,7 +30,6 @@ class Reporter:
         self.note = Attempt(unit=unit, generation=generation, attempt=attempt, started=now, updated=now)
         self._logged = now
         self._ended, self._writing = threading.Event(), threading.Lock()
-        self._publish()
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def work_done(self) -> dict[str, Any]:
@@ -45,13 +44,15 @@ class Reporter:
         log.info(
             "%s: resuming from the last commit, %s, which saves %.1f s", self.note.unit, position, work_done["seconds"]
         )
-        self._publish()
 
     def started_over(self, reason: str) -> None:
         self.note.started_over, self.note.resumed, self.note.progress = self.host.redact(reason), None, None
         self.note.rejected = []
         log.warning("%s: starting over, because %s", self.note.unit, reason)
-        self._publish()
+
+    def publish(self) -> None:
+        self._write()
+        self.host.report(self.note)
 
     def advance(self, progress: Progress) -> None:
         now = time.time()
@@ -81,7 +82,7 @@ class Reporter:
         if error is not None:
             self.note.error = self.host.redact(f"{type(error).__name__}: {error}".removesuffix(": "))[:2000]
         try:
-            self._publish()
+            self.publish()
         except OSError as failure:  # must neither hide the task's own error nor undo its success
             log.warning("%s: could not record how the attempt ended: %s", self.note.unit, failure)
 
@@ -91,10 +92,6 @@ class Reporter:
         if progress.fraction and (gained := progress.fraction - (start.get("fraction") or 0)) > 0:
             pace += f", about {(1 - progress.fraction) / gained * seconds:,.0f} s left"
         return pace
-
-    def _publish(self) -> None:
-        self._write()
-        self.host.report(self.note)
 
     def _write(self) -> None:
         with self._writing:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import xxhash
@@ -148,7 +148,7 @@ class RunFolder:
         )
 
     def write_record(self, record: RunRecord) -> None:
-        self._update("run.json", _as_json(record))
+        self._update("run.json", _as_json(record, indent=2))
 
     def plan(self) -> pb.Plan:
         return pb.Plan.FromString(self.storage.read("plan.pb"))
@@ -257,8 +257,8 @@ def _attempt_prefix(unit: Unit) -> str:
     return "@".join(str(part) for part in parts if part is not None)
 
 
-def _as_json(record: RunRecord | Attempt) -> bytes:
-    return json.dumps(asdict(record), indent=2).encode() + b"\n"
+def _as_json(record: RunRecord | Attempt, indent: int | None = None) -> bytes:
+    return json.dumps(record, default=vars, indent=indent).encode() + b"\n"
 
 
 def _read_record(run: Storage) -> RunRecord | None:
