@@ -1,4 +1,4 @@
-"""Parts that wait in the workspace. Each holds one encoded block, then the origins of its records."""
+"""Parts that wait in the workspace. Each holds one encoded block, then its records' origins unless they count up."""
 
 import os
 from array import array
@@ -45,7 +45,7 @@ class Pocket:
 def stage(encoded: Encoded, block: Block, folder: Storage, generation: int, pocket: Pocket | None) -> PartFields:
     data, layout, tiny = encoded
     name = f"{generation}-{os.urandom(8).hex()}.part"
-    origins = array("q", block.origins).tobytes()
+    origins = b"" if block.origins == range(len(block)) else array("q", block.origins).tobytes()
     held = data + origins if pocket and pocket.takes(len(data) + len(origins)) else b""
     if not held:
         folder.write(name, [data, origins], durable=False)  # until a commit names it
@@ -75,7 +75,8 @@ class Staged:
         if self.locate is None:
             return f"record {sum(part.records for part in self.parts[:index]) + row + 1} of the output"
         part = self.parts[index]
-        return self.locate(index, array("q", part.held[part.size :] or self.folder.read(part.name, part.size))[row])
+        origins = array("q", part.held[part.size :] if part.held else self.folder.read(part.name, part.size))
+        return self.locate(index, origins[row] if origins else row)
 
     def groups(self, size: int) -> list[range]:
         """Runs of parts that fill files of about equal size, none much above `size`."""

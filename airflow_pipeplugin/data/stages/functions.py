@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
+from types import NoneType
 from typing import TYPE_CHECKING
 
 from airflow_pipeplugin.data.columns import Data, pick
@@ -45,7 +46,7 @@ class Map(Calling):
 
     def call(self, rows: Rows, fn: Function) -> Made:
         results, picks = rows.call(fn)
-        if type(None) not in set(map(type, results)):
+        if NoneType not in map(type, results):
             return results, picks
         kept = []
         for number, result in enumerate(results):
