@@ -115,6 +115,7 @@ class Server:
                 self._end(conversation)
                 return None if outbox.flush(stop=True) else protocol.Stop(conversation)
             if type(value) is Ask:
+                self._streams[conversation].surroundings = self._current = None  # seeding again is ten times cheaper
                 return protocol.Question(conversation, *value)
             answer = None
             sent += outbox.put(value)

@@ -67,10 +67,11 @@ def test_each_step_is_decided_once_and_in_item_order_whichever_workers_die(tmp_p
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_an_item_keeps_its_generators_while_it_waits_for_an_answer(workers):
+def test_work_that_asks_leaves_the_callers_generators_alone(workers):
     def work(item):
-        random.seed(item)
+        random.random()
         yield Ask(0, None)
+        random.seed(item)
         yield random.random()
 
     random.seed("the caller's")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from operator import countOf
 from typing import Any, NamedTuple, Protocol
 
 from airflow_pipeplugin.data.block import Block, Rejected, unpin
@@ -117,7 +118,7 @@ class Work:
             if unbatched is None and isinstance(step.stage, Batch):
                 unbatched = len(rows)
             rows = yield from self._apply(turn, step, rows, item.position)
-        if self.finish.is_sink and isinstance(rows.data, list) and set(map(type, rows.data)) != {dict}:
+        if self.finish.is_sink and isinstance(rows.data, list) and countOf(map(type, rows.data), dict) < len(rows):
             rows.stage = "the sink"
             rows = rows.derive(*rows.call(_as_dict))
         error, block = rows.error, rows.block()
@@ -133,11 +134,12 @@ class Work:
     def _apply(self, turn: int, step: _Ready, rows: Rows, position: Position | None) -> Generator[Ask, Any, Rows]:
         number, stage, fn, slicer = step
         rows.stage = stage.name
+        seed = None
         if fn is not _no_function:
             rows.stage += f"({_name(stage.function())})"
-            seed_globals(derive(self.seed, number, position))
+            seed_globals(seed := derive(self.seed, number, position))
         if isinstance(stage, Scan):
-            return (yield from _asking(turn, stage.scan(rows, fn)))
+            return (yield from _asking(turn, stage.scan(rows, fn), seed))
         if not len(rows):
             return rows
         if slicer and position:
@@ -161,11 +163,13 @@ class Work:
         return Rows.of(self.reader.read(item.chunk), skipping=self.skipping, bad_is_skipped=self.bad_is_skipped)
 
 
-def _asking(turn: int, scan: Generator[Any, Any, Rows]) -> Generator[Ask, Any, Rows]:
+def _asking(turn: int, scan: Generator[Any, Any, Rows], seed: int | None) -> Generator[Ask, Any, Rows]:
     answer = None
     try:
         for question in count(turn * MOST_QUESTIONS):
             answer = yield Ask(question, scan.send(answer))
+            if seed is not None:
+                seed_globals(derive(seed, question % MOST_QUESTIONS))
     except StopIteration as end:
         rows: Rows = end.value
     return rows

@@ -1,4 +1,5 @@
 import itertools
+import random
 from contextlib import closing
 
 import numpy as np
@@ -128,3 +129,13 @@ def test_leftovers_of_other_types_change_only_the_batch_that_they_are_in(tmp_pat
     pq.write_table(pa.table({"n": pa.array(range(41), pa.int32())}), tmp_path / "b.parquet")
     batches = list(read_parquet(tmp_path, chunk_bytes=100).batch(4))
     assert [batch["n"].dtype for batch in batches] == [np.int64] + [np.int32] * 10
+
+
+def test_what_a_collate_function_draws_depends_on_neither_workers_nor_stops():
+    def drawing(records):
+        return [numbers(records), random.random(), np.random.random()]
+
+    pipe = from_items(numbered(900)).filter(lambda _: random.random() < 0.9).batch(7, collate=drawing)
+    batches = feed(pipe)
+    assert len({draw for _, *draws in batches for draw in draws}) == 2 * len(batches)
+    assert feed(pipe, workers=[2]) == feed(pipe, stops=[20, 33], workers=[1, 0, 3]) == batches
