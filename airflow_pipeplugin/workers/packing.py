@@ -63,6 +63,15 @@ def dumps(value: Any) -> bytes:
     return file.getvalue()
 
 
+def as_if_sent(value: Any) -> Any:
+    """The copy that a worker would get."""
+    try:
+        return pickle.loads(dumps(value))
+    except Exception as error:
+        error.add_note("This could not be copied. Keep to values that can be pickled.")
+        raise
+
+
 def _reducers(pickler: type[pickle.Pickler]) -> dict[type, Callable[[Any], Any]]:
     table: dict[type, Callable[[Any], Any]] = dict(getattr(pickler, "_dispatch_table", {}))
     table.update(copyreg.dispatch_table)

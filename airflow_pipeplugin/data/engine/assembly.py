@@ -12,7 +12,7 @@ from airflow_pipeplugin.data.engine import probing
 from airflow_pipeplugin.data.engine.barrier import Barrier
 from airflow_pipeplugin.data.engine.cursor import Cursor
 from airflow_pipeplugin.data.engine.flow import Flow, Inlet
-from airflow_pipeplugin.data.engine.layout import FINE_CHUNK_BYTES, Segment, grain_of
+from airflow_pipeplugin.data.engine.layout import FINE_CHUNK_BYTES, Segment, fills_a_window, grain_of
 from airflow_pipeplugin.data.engine.limit import Limit
 from airflow_pipeplugin.data.engine.memory import Memory
 from airflow_pipeplugin.data.engine.mixer import Mixer, baling
@@ -71,7 +71,9 @@ class Assembly:
         inlet = self._inlet(segment, finish, state["inlet"] if state else None)
         setting = self._lasting
         if finish.passes_on and not segment.calls_functions:
-            setting = replace(setting, workers=0)  # its records go to this process anyway
+            # Its records go to this process anyway. A large shuffle is worth a worker; a second would read it all too.
+            is_large = segment.shuffle and self._chunks and fills_a_window(self._chunks)
+            setting = replace(setting, workers=1 if is_large and setting.workers else 0)
         limit = replace(self.limit, whole=steps is None)
         return Flow(
             inlet, segment.steps, finish, setting, state, limit=limit, find=self.places.find, make_decider=self.decider

@@ -17,6 +17,7 @@ from airflow_pipeplugin.data.engine.slices import Shelf
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
 from airflow_pipeplugin.data.stages.base import MOST_QUESTIONS, Decider, Scan, any_function, map_leaves
 from airflow_pipeplugin.data.stream import Setting
+from airflow_pipeplugin.workers.packing import as_if_sent
 from airflow_pipeplugin.workers.pool import Pool
 
 
@@ -143,7 +144,7 @@ class Flow:
             self.finish.load()
         rejected, setting = self.rejected, self._setting
         with Pool(self._work(), workers=setting.workers or 0, seed=setting.seed) as pool:
-            items = chain(self.inlet.items(), [Item()])
+            items = chain(self._items(), [Item()])
             for item, result in pool.stream(
                 items,
                 decide=self._decide,
@@ -164,6 +165,13 @@ class Flow:
             self._read_ahead = sum(flow._read_ahead for flow in self.inlet.upstream)
         self._limit.check_fraction(rejected, self._read_ahead)
         yield output
+
+    def _items(self) -> Iterator[Item]:
+        """Carried records may share a list, say. With no workers too, a change to it must stay within its chunk."""
+        items = self.inlet.items()
+        if self._setting.workers or not isinstance(self.inlet.reader(), Carried):
+            return items
+        return (item._replace(chunk=as_if_sent(item.chunk)) for item in items)
 
     def _row_seconds(self) -> float:
         """A long row spares reads, but may leave workers idle at the end. That pays where reading is all the work."""

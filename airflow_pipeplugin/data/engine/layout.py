@@ -104,6 +104,10 @@ def grain_of(stages: Iterable[Stage]) -> int:
     return max([1, *(stage.size or 1 for stage in stages if isinstance(stage, MapBatches))])
 
 
+def fills_a_window(chunks: Chunks) -> bool:
+    return len(chunks) * _usual_weight(chunks) >= WINDOW_BYTES
+
+
 def _usual_weight(chunks: Chunks) -> int:
     sample = range(0, len(chunks), 1 + len(chunks) // 1000)
     return max(1, sum(map(chunks.weight, sample)) // max(len(sample), 1))

@@ -5,7 +5,9 @@ import pickle
 import shutil
 import tempfile
 from collections import Counter
+from contextlib import closing
 from itertools import count, islice
+from multiprocessing import active_children
 from operator import itemgetter
 from statistics import mean
 
@@ -267,3 +269,44 @@ def test_a_mix_sends_a_row_of_a_tensor_without_the_rest_of_it():
     rows = torch.arange(40_000).reshape(-1, 4)
     assert len(sent := pickle.dumps(Sealed(([{"x": None}, {"x": rows[1]}], ["rows"], range(2))))) < 1000
     assert pickle.loads(sent).open().data[1]["x"].tolist() == [4, 5, 6, 7]
+
+
+def siblings(record, size=0):
+    shared = []
+    return [{"n": record["n"], "marks": shared, "padding": bytes(size)} for _ in range(150)]
+
+
+def marked(record):
+    record["marks"].append(record["n"])
+    return {"n": record["n"], "marks": len(record["marks"])}
+
+
+@pytest.mark.parametrize(
+    "pipe",
+    [
+        mix([from_items(numbered(6)).flat_map(siblings)] * 2),
+        mix([from_items(numbered(2)).flat_map(siblings, args={"size": 40_000})] * 2),
+        mix([mix([from_items(numbered(3)).flat_map(siblings)] * 2), from_items(numbered(3)).flat_map(siblings)]),
+        from_dataset(Counting(8)).flat_map(siblings).shuffle(),
+        from_items(numbered(8)).flat_map(siblings).shuffle(),
+    ],
+    ids=["mix", "mix of large records", "mix of a mix", "rolling shuffle", "staged shuffle"],
+)
+def test_a_change_to_a_list_that_records_share_depends_on_neither_workers_nor_stops(pipe):
+    pipe = pipe.map(marked)
+    assert feed(pipe) == feed(pipe, workers=[2]) == feed(pipe, stops=[290, 20], workers=[0, 1])
+
+
+def test_a_mix_shuffles_only_a_large_input_in_a_worker_and_gets_the_same_records(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "WINDOW_BYTES", 10_000)
+    large, small = jsonl(tmp_path / "large.jsonl", SORTED), jsonl(tmp_path / "small.jsonl", SORTED[:50])
+    pipe = mix([large.shuffle(), small.shuffle(), large])
+    with closing(pipe.open(Setting(workers=2))) as stream:
+        next(stream)
+        assert len(active_children()) == 2 + 1
+    assert feed(pipe) == feed(pipe, stops=[700], workers=[2])
+
+
+def test_a_record_of_a_mix_that_cannot_be_pickled_is_refused_with_no_workers_too():
+    with pytest.raises(TypeError, match="Keep to values that can be pickled"):
+        feed(mix([from_items(numbered(3)).map(lambda record: {"numbers": (n for n in record)})] * 2))
