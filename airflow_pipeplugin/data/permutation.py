@@ -32,7 +32,8 @@ class Permutation:
         return self._stretch[start - self._first : stop - self._first]
 
     def _at(self, places: Any) -> Any:
-        moving, line = np.divmod(places, self._width)
+        moving = places // self._width  # several times faster than divmod
+        line = places - moving * self._width
         for shifts, shuffled in self._rounds:
             moving, line = line, shuffled.take(moving + shifts.take(line))
         numbers = moving * self._width + line

@@ -59,9 +59,11 @@ def _stack_small(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> A
 
 
 def _all_like(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> bool:
+    """This runs for every sample. `all` is slower than a loop, and asking for a shape builds a tuple."""
+    length = shape[0] if len(shape) == 1 else None
     try:
-        for array in arrays:  # this runs for every sample, and `all` is slower
-            if array.dtype != dtype or array.shape != shape:
+        for array in arrays:
+            if array.dtype != dtype or not ((array.ndim == 1 and len(array) == length) or array.shape == shape):
                 return False
     except (AttributeError, TypeError):  # it is no array, or has a dtype that numpy does not know
         return False

@@ -9,7 +9,6 @@ from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.options import Options
 from airflow_pipeplugin.data.loader.order import Order, PlainOrder
 from airflow_pipeplugin.data.loader.recipe import Recipe
-from airflow_pipeplugin.data.loader.sampling import SamplerOrder
 from airflow_pipeplugin.data.loader.states import State, epoch_seed
 from airflow_pipeplugin.workers.pool import Pool, Work
 from airflow_pipeplugin.workers.seeds import derive
@@ -43,6 +42,9 @@ def start_epoch(
 def _order(options: Options, state: State, workers: int) -> Order | None:
     seed, size, drop_last = derive(epoch_seed(state), "order"), options.batch_size, options.drop_last
     if options.index_sampler is not None:
+        with collector_paused():
+            from airflow_pipeplugin.data.loader.sampling import SamplerOrder
+
         ahead = (options.prefetch + 2) * (state["lanes"] or workers) if workers else 0
         return SamplerOrder(options.index_sampler, size, drop_last, seed, state["consumed"], state["order"], ahead)
     if options.iterable:
