@@ -78,20 +78,18 @@ def burning(data: Path, workspace: str, records: int, workers: int, shards: int)
     return time.perf_counter() - start
 
 
-def rows(measure: Callable[..., float], records: int) -> Iterator[tuple[str, float, str, bool]]:
+def rows(measure: Callable[..., list[float]], records: int) -> Iterator[tuple[str, float, str, bool]]:
     """The work, its seconds, how that compares, and whether it meets the target."""
     for work, unit, sizes in ((planning, "file", FILES), (merging, "shard", SHARDS)):
         first = None
-        for size in sizes:
-            seconds = measure(work, size)
+        for size, seconds in zip(sizes, measure(work, *zip(sizes)), strict=True):
             first = first or seconds / size
             growth = seconds / size / first
             title = f"{work.__name__} {size:,} {unit}s (CPU time)"
             yield title, seconds, f"{growth:.2f}x the time for each {unit}", growth <= MAX_GROWTH
-    alone = measure(burning, records, 1, 1)
+    alone, *together = measure(burning, (records, 1, 1), (records, 2, 1), (records, 1, 2))
     yield "CPU-bound map, 1 worker", alone, "1.00x the speed", True
-    for title, workers, shards in (("2 workers", 2, 1), ("2 shards at once", 1, 2)):
-        seconds = measure(burning, records, workers, shards)
+    for title, seconds in zip(("2 workers", "2 shards at once"), together, strict=True):
         yield f"CPU-bound map, {title}", seconds, f"{alone / seconds:.2f}x the speed", alone / seconds >= MIN_SPEEDUP
 
 
@@ -106,8 +104,10 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as workspace:
                 return work(Path(data), workspace, *sizes)
 
-        def measure(work: Callable[..., float], *sizes: int) -> float:
-            return median(once(work, *sizes) for _ in range(args.repeats))
+        def measure(work: Callable[..., float], *cases: tuple[int, ...]) -> list[float]:
+            """The cases take turns, so that a slow spell of the machine falls on them all."""
+            rounds = [[once(work, *sizes) for sizes in cases] for _ in range(args.repeats)]
+            return list(map(median, zip(*rounds, strict=True)))
 
         once(merging, 2)  # loads the libraries, whose fixed cost would flatter the growth
         print("| work | median, s | against the first row of its kind |\n|---|--:|---|")
