@@ -1,6 +1,7 @@
 """When the garbage collector runs. As it counts objects, it comes too often for imports and too late for arrays."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -8,17 +9,23 @@ from time import monotonic
 FIRST_SECONDS = 1.0
 PATIENCE = 50  # the work between two collections lasts at least this many times as long as one
 
+_paused = False
+os.register_at_fork(after_in_child=lambda: gc.enable() if _paused else None)  # a child may never end the pause
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """What is allocated meanwhile would set off collections, and with torch loaded a full one takes 70 ms."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    global _paused
+    if was_enabled := gc.isenabled():
+        _paused = True
+        gc.disable()
     try:
         yield
     finally:
         if was_enabled:
             gc.enable()
+            _paused = False
 
 
 class Sweeper:

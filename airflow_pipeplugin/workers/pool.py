@@ -91,8 +91,7 @@ class Pool:
         """Each item with each of its values, in the order of the items.
 
         Work may yield `Ask(step, summary)`, in rising steps. It is sent what `decide(item, step, summary)` returns,
-        which is called once for each item and step, in item order. It must then seed the global generators again before
-        it draws from them. `describe(item)` names the place of an error.
+        which is called once for each item and step, in item order. `describe(item)` names the place of an error.
         Neighbours with an equal `kin(item)` other than None share some work, so one worker gets a row of them, with up
         to `row_seconds` of work.
         """

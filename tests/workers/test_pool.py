@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import logging
 import os
@@ -13,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_pipeplugin import get_worker_info
+from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.workers.pool import Ask, Pool
 from tests.workers.support import count_call, run, wait_until
 
@@ -67,11 +69,10 @@ def test_each_step_is_decided_once_and_in_item_order_whichever_workers_die(tmp_p
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_work_that_asks_leaves_the_callers_generators_alone(workers):
+def test_an_item_keeps_its_generators_while_it_waits_for_an_answer(workers):
     def work(item):
-        random.random()
-        yield Ask(0, None)
         random.seed(item)
+        yield Ask(0, None)
         yield random.random()
 
     random.seed("the caller's")
@@ -168,3 +169,9 @@ def test_log_lines_reach_the_parents_handlers_once_at_their_own_level(caplog, st
         ("user.code", logging.INFO, "100% of item 7"),
         ("user.code", logging.ERROR, "failed\nValueError: why"),
     ]
+
+
+def test_a_worker_that_starts_while_the_collector_is_paused_has_it_running():
+    with collector_paused():
+        assert run(lambda _: (running for running in [gc.isenabled()]), [0], workers=1) == [True]
+        assert not gc.isenabled()
