@@ -115,8 +115,9 @@ class Server:
                 self._end(conversation)
                 return None if outbox.flush(stop=True) else protocol.Stop(conversation)
             if type(value) is Ask:
-                self._streams[conversation].surroundings = self._current = None  # seeding again is ten times cheaper
-                return protocol.Question(conversation, *value)
+                if value.reseeds:
+                    self._streams[conversation].surroundings = self._current = None
+                return protocol.Question(conversation, value.step, value.summary)
             answer = None
             sent += outbox.put(value)
             # A first value may well be the only one, so its size alone neither sends it nor pauses the stream.

@@ -220,3 +220,17 @@ def test_a_state_that_does_not_fit_shows_the_saved_and_the_current_value():
         Loader(range(9), 3).load_state_dict(state)
     with pytest.raises(ValueError, match="another library"):
         Loader(range(8), 2).load_state_dict({"_num_yielded": 1})
+
+
+class Introduced(support.Counting):
+    def __getitem__(self, index):
+        return index, get_worker_info().id, get_worker_info().dataset is self
+
+
+@pytest.mark.parametrize("later", [0, 1])
+def test_the_lanes_of_an_indexed_dataset_keep_their_worker_info_on_fewer_workers(later):
+    first, second = (Loader(Introduced(), num_workers=workers, seed=1) for workers in (2, later))
+    batches = iter(first)
+    next(batches)
+    second.load_state_dict(first.state_dict())
+    assert epoch(second) == epoch(batches)

@@ -139,3 +139,13 @@ def test_what_a_collate_function_draws_depends_on_neither_workers_nor_stops():
     batches = feed(pipe)
     assert len({draw for _, *draws in batches for draw in draws}) == 2 * len(batches)
     assert feed(pipe, workers=[2]) == feed(pipe, stops=[20, 33], workers=[1, 0, 3]) == batches
+
+
+class DrawnTokens:
+    def tolist(self):
+        return [random.randrange(1000) for _ in range(3)]
+
+
+def test_what_a_value_draws_after_a_scan_does_not_depend_on_workers():
+    pipe = from_items(numbered(30)).map(lambda _: {"ids": DrawnTokens()}).take(20).pack("ids", 2)
+    assert feed(pipe) == feed(pipe, workers=[2])
