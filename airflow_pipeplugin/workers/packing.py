@@ -56,20 +56,11 @@ class Packer:
 
 
 def dumps(value: Any) -> bytes:
-    """A whole pickle, for values that the parent passes on unopened."""
+    """A whole pickle, for values that are copied, or that the parent passes on unopened."""
     pickler = pickle.Pickler(file := BytesIO(), protocol=5)
     pickler.dispatch_table = _reducers(pickle.Pickler)
     pickler.dump(value)
     return file.getvalue()
-
-
-def as_if_sent(value: Any) -> Any:
-    """The copy that a worker would get."""
-    try:
-        return pickle.loads(dumps(value))
-    except Exception as error:
-        error.add_note("This could not be copied. Keep to values that can be pickled.")
-        raise
 
 
 def _reducers(pickler: type[pickle.Pickler]) -> dict[type, Callable[[Any], Any]]:
@@ -116,14 +107,16 @@ def _reduce_array(array: Any) -> Any:
 def _reduce_tensor(tensor: Any) -> Any:
     """Torch's own way would send all of the tensor that this one is a view of."""
     torch = sys.modules["torch"]
-    if tensor.requires_grad or vars(tensor):
-        return tensor.__reduce_ex__(5)
-    try:
-        if tensor.dtype is torch.bfloat16:  # numpy has no such type
-            return _as_bfloat16, (tensor.view(torch.int16),)
-        return _rebuild_tensor, _layout(tensor.numpy())
-    except (TypeError, RuntimeError):  # sparse, quantized, or on another device
-        return tensor.__reduce_ex__(5)
+    if not (tensor.requires_grad or vars(tensor)):
+        try:
+            if tensor.dtype is torch.bfloat16:  # numpy has no such type
+                return _as_bfloat16, (tensor.view(torch.int16),)
+            return _rebuild_tensor, _layout(tensor.numpy())
+        except (TypeError, RuntimeError):  # sparse, quantized, or on another device
+            pass
+    alone = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    vars(alone).update(vars(tensor))
+    return alone.__reduce_ex__(5)
 
 
 def _rebuild_tensor(shape: tuple[int, ...], dtype: str, data: Any) -> Any:

@@ -22,7 +22,7 @@ Content = tuple[list[Record], list[str], Sequence[int]]  # records, and the file
 
 
 class Sealed:
-    """Pickled when it is first sent, and not again."""
+    """Pickled when it is first sent or copied, and not again."""
 
     def __init__(self, content: Content | bytes) -> None:
         self._content = content

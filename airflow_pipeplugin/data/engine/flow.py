@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -17,7 +18,8 @@ from airflow_pipeplugin.data.engine.slices import Shelf
 from airflow_pipeplugin.data.engine.work import Finish, Item, Position, Reader, Result, Step, Work
 from airflow_pipeplugin.data.stages.base import MOST_QUESTIONS, Decider, Scan, any_function, map_leaves
 from airflow_pipeplugin.data.stream import Setting
-from airflow_pipeplugin.workers.packing import as_if_sent
+from airflow_pipeplugin.workers.errors import located
+from airflow_pipeplugin.workers.packing import dumps
 from airflow_pipeplugin.workers.pool import Pool
 
 
@@ -91,6 +93,7 @@ class Flow:
         }
         self.inlet, self.finish = inlet, finish
         self._steps, self._setting, self._limit, self._find = steps, setting, limit, find
+        self._calls_functions = any_function(step.stage for step in steps)
         self._token: str = state.get("token", "")  # tells the slices of this pass from those before a start-over
         self.read: int = state["read"]
         self.rejected: int = state["rejected"]
@@ -152,6 +155,8 @@ class Flow:
                 kin=attrgetter("held"),
                 row_seconds=self._row_seconds(),
             ):
+                if self.finish.passes_on and self._calls_functions:
+                    result = result._replace(value=self._as_if_sent(result.value, item))
                 self._read_ahead += result.read
                 rejected += len(result.rejected)
                 setting.on_rejected(result.rejected)
@@ -167,15 +172,22 @@ class Flow:
         yield output
 
     def _items(self) -> Iterator[Item]:
-        """Carried records may share a list, say. With no workers too, a change to it must stay within its chunk."""
         items = self.inlet.items()
-        if self._setting.workers or not isinstance(self.inlet.reader(), Carried):
+        if not isinstance(self.inlet.reader(), Carried):
             return items
-        return (item._replace(chunk=as_if_sent(item.chunk)) for item in items)
+        return (item._replace(chunk=self._as_if_sent(item.chunk, item)) for item in items)
+
+    def _as_if_sent(self, records: Any, item: Item) -> Any:
+        """Records may share a list, say. With no workers too, a change to it must stay within one chunk."""
+        try:
+            return records if self._setting.workers else pickle.loads(dumps(records))
+        except Exception as error:
+            error.add_note("The records of a mix or a shuffle are copied. Keep to values that can be pickled.")
+            raise located(error, f"while working on {self._describe(item)}")  # noqa: B904 - it is the same error
 
     def _row_seconds(self) -> float:
         """A long row spares reads, but may leave workers idle at the end. That pays where reading is all the work."""
-        return 0.1 if any_function(step.stage for step in self._steps) else 2.0
+        return 0.1 if self._calls_functions else 2.0
 
     def _work(self) -> Work:
         steps = [

@@ -265,8 +265,9 @@ def test_a_mix_carries_records_of_every_size():
     assert sorted(records, key=itemgetter("n"))[::2] == [plain(sized(record)) for record in numbered(60)]
 
 
-def test_a_mix_sends_a_row_of_a_tensor_without_the_rest_of_it():
-    rows = torch.arange(40_000).reshape(-1, 4)
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_mix_sends_a_row_of_a_tensor_without_the_rest_of_it(requires_grad):
+    rows = torch.arange(40_000.0, requires_grad=requires_grad).reshape(-1, 4)
     assert len(sent := pickle.dumps(Sealed(([{"x": None}, {"x": rows[1]}], ["rows"], range(2))))) < 1000
     assert pickle.loads(sent).open().data[1]["x"].tolist() == [4, 5, 6, 7]
 
@@ -274,6 +275,13 @@ def test_a_mix_sends_a_row_of_a_tensor_without_the_rest_of_it():
 def siblings(record, size=0):
     shared = []
     return [{"n": record["n"], "marks": shared, "padding": bytes(size)} for _ in range(150)]
+
+
+NO_MARKS = []
+
+
+def with_marks(record):
+    return {**record, "marks": NO_MARKS}
 
 
 def marked(record):
@@ -288,9 +296,10 @@ def marked(record):
         mix([from_items(numbered(2)).flat_map(siblings, args={"size": 40_000})] * 2),
         mix([mix([from_items(numbered(3)).flat_map(siblings)] * 2), from_items(numbered(3)).flat_map(siblings)]),
         from_dataset(Counting(8)).flat_map(siblings).shuffle(),
-        from_items(numbered(8)).flat_map(siblings).shuffle(),
+        mix([from_items(numbered(200)).map(with_marks)] * 2),
+        from_dataset(Counting(400)).map(with_marks).flat_map(lambda record: [record]).shuffle(),
     ],
-    ids=["mix", "mix of large records", "mix of a mix", "rolling shuffle", "staged shuffle"],
+    ids=["mix", "mix of large records", "mix of a mix", "rolling shuffle", "mix of a constant", "shuffled constant"],
 )
 def test_a_change_to_a_list_that_records_share_depends_on_neither_workers_nor_stops(pipe):
     pipe = pipe.map(marked)
@@ -308,5 +317,5 @@ def test_a_mix_shuffles_only_a_large_input_in_a_worker_and_gets_the_same_records
 
 
 def test_a_record_of_a_mix_that_cannot_be_pickled_is_refused_with_no_workers_too():
-    with pytest.raises(TypeError, match="Keep to values that can be pickled"):
+    with pytest.raises(TypeError, match=r"(?s)from_items, items 1 to 1.*Keep to values that can be pickled"):
         feed(mix([from_items(numbered(3)).map(lambda record: {"numbers": (n for n in record)})] * 2))
