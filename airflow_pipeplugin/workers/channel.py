@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from airflow_pipeplugin.workers.packing import Packed, Packer, unpack
+from airflow_pipeplugin.workers.packing import Packed, Packer, quickened, unpack
 from airflow_pipeplugin.workers.protocol import Message
 from airflow_pipeplugin.workers.slots import IncomingSlots, OutgoingSlots
 
@@ -40,7 +40,7 @@ class Channel:
     def send(self, message: Message) -> None:
         """Sending to a process that has gone does nothing: `receive` will tell."""
         parts: list[Any] = []
-        self._pickler(SimpleNamespace(write=parts.append), protocol=5).dump(message)
+        quickened(self._pickler)(SimpleNamespace(write=parts.append), protocol=5).dump(message)
         parts = [pickle.PickleBuffer(part).raw() for part in parts]
         size = sum(map(len, parts))
         with self._lock:

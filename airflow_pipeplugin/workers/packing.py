@@ -4,10 +4,10 @@ import copyreg
 import pickle
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from io import BytesIO
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from airflow_pipeplugin.workers.slots import IncomingSlots, OutgoingSlots, Span
 
@@ -41,9 +41,7 @@ class Packer:
         return (self._slots.store(body) if len(body) >= LARGE else body, spans), len(body) + sum(n for _, n in spans)
 
     def _prepare(self) -> None:
-        """Look again for the libraries whose types we pickle faster than they do."""
-        self._modules = len(sys.modules)
-        kind = type("Pickler", (self._pickler,), {"dispatch_table": _reducers(self._pickler)})
+        self._modules, kind = len(sys.modules), quickened(self._pickler)
         pickler = kind(SimpleNamespace(write=self._parts.append), protocol=5, buffer_callback=self._stays_in_band)
         self._dump, self._forget = pickler.dump, pickler.clear_memo
 
@@ -57,20 +55,24 @@ class Packer:
 
 def dumps(value: Any) -> bytes:
     """A whole pickle, for values that are copied, or that the parent passes on unopened."""
-    pickler = pickle.Pickler(file := BytesIO(), protocol=5)
-    pickler.dispatch_table = _reducers(pickle.Pickler)
-    pickler.dump(value)
+    quickened(pickle.Pickler)(file := BytesIO(), protocol=5).dump(value)
     return file.getvalue()
 
 
-def _reducers(pickler: type[pickle.Pickler]) -> dict[type, Callable[[Any], Any]]:
+def quickened(pickler: type[pickle.Pickler]) -> type[pickle.Pickler]:
+    """With our own way for the arrays and tensors of the libraries loaded so far, which is faster than theirs."""
+    return _with_reducers(cast(Any, pickler), len(sys.modules), len(copyreg.dispatch_table))
+
+
+@lru_cache(maxsize=2)
+def _with_reducers(pickler: Any, *_: int) -> type[pickle.Pickler]:
     table: dict[type, Callable[[Any], Any]] = dict(getattr(pickler, "_dispatch_table", {}))
     table.update(copyreg.dispatch_table)
     if array := getattr(sys.modules.get("numpy"), "ndarray", None):
         table[array] = _reduce_array
     if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
         table[tensor] = _reduce_tensor
-    return table
+    return type("Pickler", (pickler,), {"dispatch_table": table})
 
 
 def unpack(packed: Packed, slots: IncomingSlots) -> Any:

@@ -79,3 +79,10 @@ def test_no_memory_or_descriptor_outlives_a_run_that_is_cut_short():
     assert array[-1] == 5
     del array
     assert mapped_slots() == before[1]
+
+
+def test_a_row_of_a_tensor_goes_to_a_worker_without_the_rest_of_it():
+    def work(row):
+        yield row.tolist(), row.untyped_storage().nbytes()
+
+    assert run(work, [torch.arange(1000).reshape(-1, 2)[1]], workers=1) == [([2, 3], 16)]
