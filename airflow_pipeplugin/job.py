@@ -16,7 +16,7 @@ from airflow_pipeplugin.plan.analyzer import analyze_job, analyze_steps
 from airflow_pipeplugin.plan.calls import CONTEXT, name_of
 from airflow_pipeplugin.plan.constants import constant
 from airflow_pipeplugin.plan.findings import Finding, InvalidJobError, here
-from airflow_pipeplugin.plan.groups import Function, Group, Task, task_of
+from airflow_pipeplugin.plan.groups import Group, Task, task_of
 from airflow_pipeplugin.plan.linker import link
 from airflow_pipeplugin.plan.model import GROUPS, STOP, CompiledJob, Node
 from airflow_pipeplugin.plan.printer import Style, print_group, print_plan, print_step, print_task
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 Workspace = str | os.PathLike[str]
 
-_inspected: ContextVar[list["Job"] | None] = ContextVar("inspected", default=None)  # see `inspecting`
+_inspected: ContextVar[list[Job] | None] = ContextVar("inspected", default=None)  # see `inspecting`
 
 
 class Job:
@@ -71,7 +71,7 @@ class Job:
         self.location = here()
         self._show_to_inspector()
 
-    def stop_when(self, condition: Function) -> Function:
+    def stop_when[Condition: Callable[..., Any]](self, condition: Condition) -> Condition:
         """Declare a function of blobs that is tried after each epoch. The epochs end once any such is true."""
         name = name_of(condition).strip("<>")
         if any(task.id == f"{STOP}.{name}" for task in self._stops.tasks):
@@ -126,7 +126,7 @@ class Job:
         inputs: Mapping[str, Any] | None = None,
         max_epochs: int | None = None,
         logical_date: datetime.datetime | None = None,
-    ) -> "Run":
+    ) -> Run:
         """Run here, with no retries. The same `run_id` resumes a run, and none starts a new one."""
         with collector_paused():
             from airflow_pipeplugin.runtime.local import run_job
@@ -141,7 +141,7 @@ class Job:
             logical_date=logical_date,
         )
 
-    def to_dag(self, **dag_options: Any) -> "DAG":
+    def to_dag(self, **dag_options: Any) -> DAG:
         """An Airflow DAG named after the job. Raises `InvalidJobError` if the job has errors."""
         from airflow_pipeplugin.airflow.dag import build_dag
 

@@ -91,7 +91,7 @@ def run_once(row: Row, contender: Contender, *, timed: bool = True) -> Measureme
         return measurement | ({"check": row.digest(out)} if row.digest and not timed else {})
 
 
-def peak_memory(process: "subprocess.Popen[Any]") -> int:
+def peak_memory(process: subprocess.Popen[Any]) -> int:
     """The highest sum of proportional set sizes, so that pages shared by several processes count once."""
     root, peak = psutil.Process(process.pid), 0
     while process.poll() is None:

@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 import psutil
 
-T = TypeVar("T")
 PATIENCE = 300  # seconds; generous, because a wait ends as soon as its condition holds
 SETTINGS = {
     "api.host": "127.0.0.1",
@@ -149,7 +148,7 @@ class Airflow:
             raise RuntimeError(f"{method} {path} gave {response.status_code}: {response.text}")
         return response.json() if response.content else None
 
-    def wait_for(self, condition: Callable[[], T | None], what: str, every: float = 0.3) -> T:
+    def wait_for[T](self, condition: Callable[[], T | None], what: str, every: float = 0.3) -> T:
         """The first true value of `condition`."""
         deadline = time.monotonic() + PATIENCE
         while not (value := condition()):
@@ -165,7 +164,7 @@ class Airflow:
     def wait_for_dag(self, dag_id: str) -> None:
         self.wait_for(lambda: self._knows(dag_id), f"the DAG {dag_id}")
 
-    def trigger(self, dag_id: str, run_id: str | None = None, **body: object) -> "DagRun":
+    def trigger(self, dag_id: str, run_id: str | None = None, **body: object) -> DagRun:
         """Start a run, once the DAG has been parsed. `body` may hold `conf` and `logical_date`."""
         self.wait_for_dag(dag_id)
         run = self.api("POST", f"/dags/{dag_id}/dagRuns", {"dag_run_id": run_id, "logical_date": None, **body})

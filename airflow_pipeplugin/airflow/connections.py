@@ -19,7 +19,7 @@ def connection(conn_id: str) -> Connection:
         ) from None
 
 
-def filesystem(scheme: str, conn_id: str) -> "AbstractFileSystem":
+def filesystem(scheme: str, conn_id: str) -> AbstractFileSystem:
     from airflow.sdk.io import get_fs, has_fs
 
     # Providers take a misspelt id to mean the machine's own credentials and the default endpoint.

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from airflow_pipeplugin.job import Job
 
 
-def build_dag(job: "Job", *, inputs: dict[str, Any] | None = None, **options: Any) -> DAG:
+def build_dag(job: Job, *, inputs: dict[str, Any] | None = None, **options: Any) -> DAG:
     """`options` go to the DAG. Among its `params`, a `Param` can add a schema to one of the job's."""
     compiled = job.check()
     plan = compiled.plan

@@ -57,7 +57,7 @@ class AirflowHost:
         stored: Any = self._earlier_token and self._store.get(PROGRESS)  # a first attempt is spared the request
         return stored["progress"] if stored and stored["round"] == self.round else None
 
-    def report(self, note: "Attempt") -> None:
+    def report(self, note: Attempt) -> None:
         """The page reads the notes from the workspace."""
 
     def redact(self, text: str) -> str:

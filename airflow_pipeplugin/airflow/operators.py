@@ -82,7 +82,7 @@ class DataWorkerOperator(JobTaskOperator):
     def __init__(
         self,
         *,
-        pipe: "Pipe | None" = None,
+        pipe: Pipe | None = None,
         workers: int = 1,
         version: str | None = None,
         seed: int = 0,

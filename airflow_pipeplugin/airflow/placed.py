@@ -41,7 +41,7 @@ class PlacedJob:
         in_a_row = all(earlier.id in later.upstream for earlier, later in pairwise(tasks))
         return self.has_always_task and (not in_a_row or any(task.shards > 1 for task in tasks))
 
-    def attempt(self, context: "Context", shard: int | None = None) -> "Attempt":
+    def attempt(self, context: Context, shard: int | None = None) -> Attempt:
         from airflow_pipeplugin.airflow.attempt import Attempt  # parsing a DAG file needs no runtime
 
         return Attempt(self, context, shard)

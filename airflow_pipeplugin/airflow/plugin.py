@@ -21,7 +21,7 @@ PRELOADED = (
 class _LazyApp:
     """Every task loads the plugins, and only the API server needs the page."""
 
-    async def __call__(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from airflow_pipeplugin.airflow.page.app import app
 
         await app(scope, receive, send)

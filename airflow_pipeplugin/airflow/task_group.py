@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class JobTaskGroup(TaskGroup):
     """The tasks of a job. `inputs` maps external blobs to values or XComArgs; other options go to the task group."""
 
-    def __init__(self, job: "Job", inputs: Mapping[str, Any] | None = None, **options: Any) -> None:
+    def __init__(self, job: Job, inputs: Mapping[str, Any] | None = None, **options: Any) -> None:
         compiled = job.check()
         plan = compiled.plan
         super().__init__(**{"group_id": plan.name, "doc_md": as_markdown(print_plan(plan)), **options})

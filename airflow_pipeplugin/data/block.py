@@ -76,7 +76,7 @@ class RecordError(ValueError):
 class Block:
     """Records as dicts or as a table. `locate(origins[i])` is record i's place, which may be slow to work out."""
 
-    data: "list[Record] | pa.Table"
+    data: list[Record] | pa.Table
     origins: Sequence[int]
     locate: Locate
     bad: list[Rejected] = field(default_factory=list)
@@ -90,7 +90,7 @@ class Block:
     def records(self) -> list[Record]:
         return self.data if isinstance(self.data, list) else self.data.to_pylist()
 
-    def table(self) -> "pa.Table":
+    def table(self) -> pa.Table:
         """The records as a table, with nothing dropped or rounded."""
         if not isinstance(self.data, list):
             return self.data

@@ -1,17 +1,15 @@
 """A chunk's data is a list of records or an Arrow table. These functions work on either."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import countOf, itemgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Data: TypeAlias = "list[Any] | pa.Table"
+type Data = list[Any] | pa.Table
 
 
 def to_records(data: Data) -> list[Any]:

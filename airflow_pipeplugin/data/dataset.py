@@ -37,12 +37,12 @@ class Dataset:
         with self._reading() as (file_format, names, schema):
             yield from file_format.records(self.storage, names, schema)
 
-    def to_arrow(self) -> "pa.Table":
+    def to_arrow(self) -> pa.Table:
         with self._reading() as (file_format, names, schema):
             return file_format.table(self.storage, names, schema)
 
     @property
-    def schema(self) -> "pa.Schema":
+    def schema(self) -> pa.Schema:
         with self._reading() as (file_format, names, schema):
             return file_format.schema_of(self.storage, names, schema)
 
@@ -74,7 +74,7 @@ class Dataset:
         """As it is stored. None unless a later run has rewritten the files in a wider one."""
         return self._find()[1].schema
 
-    def copy_to(self, folder: Storage) -> "Dataset":
+    def copy_to(self, folder: Storage) -> Dataset:
         """The same dataset in a new folder."""
         storage = self.storage
         for file in reversed(storage.walk()):  # the log comes last

@@ -1,7 +1,5 @@
 """The pipe that users build: a source, stages and perhaps a sink. Building one does no work."""
 
-from __future__ import annotations
-
 import os
 import zlib
 from collections.abc import Iterator, Mapping

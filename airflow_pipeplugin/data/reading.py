@@ -4,11 +4,9 @@ A path is a file, a folder, a glob, a URL, a template, a `Blob`, a `Dataset` or 
 source leaves out what the same task took in other runs. `chunk_bytes` overrides the size of the units of work.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.data.block import Record
 from airflow_pipeplugin.data.pipe import Pipe
@@ -28,8 +26,8 @@ from airflow_pipeplugin.data.stages.mix import Mix
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.dataset import Dataset
 
-Path: TypeAlias = "str | os.PathLike[str] | Blob | Dataset"
-Paths: TypeAlias = "Path | Iterable[Path]"
+type Path = str | os.PathLike[str] | Blob | Dataset
+type Paths = Path | Iterable[Path]
 
 
 def read_jsonl(

@@ -41,7 +41,7 @@ def stack_tensors(tensors: Sequence[Any]) -> Any:
         try:
             if (batch := stack_arrays([tensor.numpy() for tensor in tensors])) is not None:
                 return torch.from_numpy(batch)
-        except (TypeError, RuntimeError, AttributeError):  # numpy cannot view them
+        except TypeError, RuntimeError, AttributeError:  # numpy cannot view them
             pass
     return torch.stack(tensors)
 
@@ -65,6 +65,6 @@ def _all_like(arrays: Sequence[Any], dtype: Any, shape: tuple[int, ...]) -> bool
         for array in arrays:
             if array.dtype != dtype or not ((array.ndim == 1 and len(array) == length) or array.shape == shape):
                 return False
-    except (AttributeError, TypeError):  # it is no array, or has a dtype that numpy does not know
+    except AttributeError, TypeError:  # it is no array, or has a dtype that numpy does not know
         return False
     return True

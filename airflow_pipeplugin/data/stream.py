@@ -35,12 +35,12 @@ class Setting:
     blobs: dict[str, Any] = field(default_factory=_NoBlobs)
     render: Callable[[str], str] = str  # fills in a path's template
     allow_pickle: bool = False
-    parts: "Storage | None" = None  # the task's folder for staged files, kept across attempts
+    parts: Storage | None = None  # the task's folder for staged files, kept across attempts
     generation: int = 0  # starts the name of every file that this attempt stages
     on_staged: Callable[[str], None] = lambda _: None  # is told of each file in `parts` that the next commit needs
     check_fence: Callable[[], None] = lambda: None  # raises once a newer attempt has taken over
-    on_rejected: "Callable[[Sequence[Rejected]], None]" = lambda _: None  # is told of bad records as they are met
-    memory: "Storage | None" = None  # what this task took in other runs
+    on_rejected: Callable[[Sequence[Rejected]], None] = lambda _: None  # is told of bad records as they are met
+    memory: Storage | None = None  # what this task took in other runs
     run_key: str = ""  # names this task of this run, in the memory and in a sink's folder
     sink_url: str | None = None  # the folder that the pipe writes, which a search for its input passes over
     largest_chunk: int = LARGE_CHUNK_BYTES  # in bytes; a pipe lowers it for its source when it shuffles

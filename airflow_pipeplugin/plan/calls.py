@@ -3,8 +3,8 @@
 import functools
 import inspect
 import re
-import sys
 import typing
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
@@ -18,8 +18,6 @@ Inputs = Names | Mapping[str, str]
 
 CONTEXT = "ctx"
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
-# From Python 3.14 annotations are evaluated when asked for; format 3 leaves unknown names as forward references.
-_SIGNATURE_OPTIONS: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
 
 
 class NeedContext:
@@ -100,7 +98,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     if not callable(function):
         raise TypeError(f"expected a function, not {type(function).__name__}; pipes and steps go to `group.add`")
     try:
-        return inspect.signature(function, **_SIGNATURE_OPTIONS)
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
     except ValueError:  # many built-in functions have none
         return _ANYTHING
 

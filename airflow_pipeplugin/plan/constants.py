@@ -79,7 +79,7 @@ def _render_container(value: Any, container: type, parents: tuple[int, ...]) -> 
     if type(value) in (list, tuple) and len(value) > _MANY:
         try:
             size = len(json.dumps(value, separators=(",", ":"), ensure_ascii=False))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         else:
             head = _render_container(value[:SHOWN], container, parents)[0]

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, overload
 from weakref import WeakValueDictionary
 
 from airflow_pipeplugin.arguments import Names, as_list, as_name, whole_number
@@ -18,7 +18,6 @@ from airflow_pipeplugin.plan.tasks import set_pipe, set_steps
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.pipe import Pipe
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LEGAL_NAME = re.compile(r"[\w-]{1,200}")
 _OUR_OPTIONS = ["after", "always", "inputs", "name", "node", "outputs", "retries", "shards", "version", "workers"]
@@ -29,7 +28,7 @@ _RESERVED_OPTIONS = {
 }
 
 # A decorated function stays as it is, so its latest task is looked up by the function's id. The task keeps it alive.
-_latest_tasks: WeakValueDictionary[int, "Task"] = WeakValueDictionary()
+_latest_tasks: WeakValueDictionary[int, Task] = WeakValueDictionary()
 
 
 class Owner(Protocol):
@@ -42,7 +41,7 @@ class Task:
 
     job: Owner
     message: pb.Task  # its inputs have no writers yet
-    body: "Pipe | Sequence[Call]"
+    body: Pipe | Sequence[Call]
     paths: Sequence[str]  # those that it is known to read
     options: Mapping[str, Any]  # for its operator
 
@@ -63,9 +62,9 @@ class Group:
         self._tasks_of_functions: dict[int, Task] = {}
 
     @overload
-    def task(self, function: Function, /, **options: Any) -> Function: ...
+    def task[Function: Callable[..., Any]](self, function: Function, /, **options: Any) -> Function: ...
     @overload
-    def task(
+    def task[Function: Callable[..., Any]](
         self,
         /,
         *,
@@ -78,7 +77,9 @@ class Group:
         always: bool = False,
         **operator_options: Any,
     ) -> Callable[[Function], Function]: ...
-    def task(self, function: Function | None = None, /, **options: Any) -> Function | Callable[[Function], Function]:
+    def task[Function: Callable[..., Any]](
+        self, function: Function | None = None, /, **options: Any
+    ) -> Function | Callable[[Function], Function]:
         """Declare a function as a task, and return it as it is.
 
         Its parameters name the blobs that it reads, and its one output is named after the task. It takes `name`,
@@ -97,7 +98,7 @@ class Group:
     def add(
         self,
         name: str,
-        pipe_or_step: "Pipe | Step",
+        pipe_or_step: Pipe | Step,
         *,
         workers: int | None = 1,
         shards: int = 1,

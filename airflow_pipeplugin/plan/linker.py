@@ -104,7 +104,7 @@ def _in_running_order(tasks: Sequence[pb.Task]) -> Iterator[pb.Task]:
         yield tasks[index]
 
 
-def _sorter(tasks: Sequence[pb.Task]) -> "TopologicalSorter[int]":
+def _sorter(tasks: Sequence[pb.Task]) -> TopologicalSorter[int]:
     """Of the tasks' indices. Each cycle is noted as a problem of its first task, and cut there."""
     index_of = {task.id: index for index, task in reversed(list(enumerate(tasks)))}  # of duplicates, the first
     waits_for = {index: [index_of[other] for other in task.upstream] for index, task in enumerate(tasks)}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 
@@ -16,10 +16,8 @@ if TYPE_CHECKING:
 GROUPS = ("init", "epoch", "download", "exit")
 STOP = "stop"  # the group of the stop conditions
 
-Value = TypeVar("Value", covariant=True)
 
-
-class History(Sequence[Value]):
+class History[Value](Sequence[Value]):
     """As a parameter's annotation: the blob's value at the end of each epoch so far, as a lazy sequence."""
 
 
@@ -36,7 +34,7 @@ class CompiledJob:
     """What the runners take. `objects` and `options` are keyed by task id."""
 
     plan: pb.Plan
-    objects: "Mapping[str, Pipe | Sequence[Call]]"  # a task's pipe, or the calls of its ops in the plan's order
+    objects: Mapping[str, Pipe | Sequence[Call]]  # a task's pipe, or the calls of its ops in the plan's order
     options: Mapping[str, Mapping[str, Any]]  # for the task's operator; `retries` is there only if the user set it
     params: Mapping[str, Any]
     nodes: Mapping[str, Node]
@@ -44,7 +42,7 @@ class CompiledJob:
     workspace: str | None
     allow_pickle: bool
     commit_every: float
-    warnings: "Sequence[Finding]" = ()  # once it has been checked
+    warnings: Sequence[Finding] = ()  # once it has been checked
 
     @cached_property
     def tasks(self) -> dict[str, pb.Task]:
@@ -55,11 +53,11 @@ class CompiledJob:
         """A group's tasks, in an order in which they can run."""
         return [task for task in self.plan.tasks if task.group == name]
 
-    def pipe(self, task: pb.Task) -> "Pipe | None":
+    def pipe(self, task: pb.Task) -> Pipe | None:
         body = self.objects[task.id]
         return None if isinstance(body, Sequence) else body
 
-    def calls(self, task: pb.Task) -> "Sequence[Call]":
+    def calls(self, task: pb.Task) -> Sequence[Call]:
         body = self.objects[task.id]
         return body if isinstance(body, Sequence) else ()
 

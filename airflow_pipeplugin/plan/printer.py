@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, takewhile
-from typing import Literal, TypeVar
+from typing import Literal
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 from airflow_pipeplugin.plan.model import STOP
 from airflow_pipeplugin.plan.walk import Walker, tasks_of
 
 Style = Literal["python", "compact"]
-Part = TypeVar("Part")
 
 
 def print_plan(plan: pb.Plan, style: Style = "python", factor_prefixes: bool = False) -> str:
@@ -29,7 +28,7 @@ def print_step(step: pb.Step, style: Style = "python", factor_prefixes: bool = F
     return _print(_Printer.visit, step, style, factor_prefixes)
 
 
-def _print(walk: Callable[["_Printer", Part], None], part: Part, style: Style, factor_prefixes: bool) -> str:
+def _print[Part](walk: Callable[[_Printer, Part], None], part: Part, style: Style, factor_prefixes: bool) -> str:
     if style not in ("python", "compact"):
         raise ValueError(f"style must be 'python' or 'compact', not {style!r}")
     printer = _Printer(compact=style == "compact", factor_prefixes=factor_prefixes)

@@ -21,7 +21,7 @@ MAX_DEPTH = 90  # protobuf reads no message that is nested more than 100 deep
 class Step:
     """A part of a task: its message, the calls of the ops under it in the same order, and the paths that they feed."""
 
-    def __init__(self, kind: pb.Step.Kind, steps: Sequence["Step"] = (), **fields: Any) -> None:
+    def __init__(self, kind: pb.Step.Kind, steps: Sequence[Step] = (), **fields: Any) -> None:
         for step in steps:
             if not isinstance(step, Step):
                 raise TypeError(f"expected a step, not {type(step).__name__}; wrap a function in Op, a list in Serial")

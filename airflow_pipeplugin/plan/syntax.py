@@ -32,7 +32,7 @@ def _parse_first_block(lines: tuple[str, ...], first_line: int, name: str) -> as
     is_indented = bool(lines) and lines[0][0].isspace()
     try:
         tree = ast.parse("if True:\n" * is_indented + "".join(inspect.getblock(lines)))
-    except (SyntaxError, tokenize.TokenError):
+    except SyntaxError, tokenize.TokenError:
         return None
     ast.increment_lineno(tree, first_line - 1 - is_indented)
     return next((n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == name), None)

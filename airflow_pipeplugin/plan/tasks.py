@@ -32,7 +32,7 @@ def set_steps(task: pb.Task, root: Step, outputs: Names | None) -> None:
     _set_inputs(task, flow)
 
 
-def set_pipe(task: pb.Task, pipe: "Pipe", outputs: Names | None) -> None:
+def set_pipe(task: pb.Task, pipe: Pipe, outputs: Names | None) -> None:
     task.outputs.extend([task.name] if outputs is None else as_names(outputs))
     task.problems.extend(output_problems(task.outputs))
     task.inputs.extend(pb.Input(name=name) for name in sorted(pipe.blob_names()))
@@ -62,7 +62,7 @@ def _set_inputs(task: pb.Task, flow: Flow) -> None:
             task.inputs.add(name=name, optional=True, carried=True)
 
 
-def _calls(pipe: "Pipe") -> Iterator[pb.PipeCall]:
+def _calls(pipe: Pipe) -> Iterator[pb.PipeCall]:
     for index, (name, args, kwargs) in enumerate(pipe.calls()):
         call = pb.PipeCall(name=name)
         if index == 0 and pipe.inputs:  # a mix, whose first argument is its pipes

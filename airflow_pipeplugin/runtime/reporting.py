@@ -62,7 +62,7 @@ class Reporter:
             log.info("%s: %s%s", self.note.unit, _describe(self.note.progress), self._pace(progress, now))
         self.host.report(self.note)
 
-    def rejected(self, records: "Sequence[Rejected]") -> None:
+    def rejected(self, records: Sequence[Rejected]) -> None:
         def shown(text: str) -> str:
             return self.host.redact(text)[:LONGEST_TEXT].encode(errors="backslashreplace").decode()
 

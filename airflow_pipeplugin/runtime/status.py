@@ -149,7 +149,7 @@ def _rejected(home: RunFolder, unit: Unit, result: Result) -> list[dict[str, Any
             {"file": each.file, "line": each.line, "cause": _cut(each.cause), "record": _cut(each.record)}
             for each in islice(dataset.iter_rejected(), REJECTED_SHOWN)
         ]
-    except (DatasetError, OSError):
+    except DatasetError, OSError:
         return []
 
 

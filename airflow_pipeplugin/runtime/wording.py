@@ -1,7 +1,5 @@
 """Figures and attempts in words, the same in the terminal and on the page."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:

@@ -55,7 +55,7 @@ def do_work(assignment: Assignment, saver: Saver, saved: Any) -> Done:
         raise RedoError(assignment.first_phase()[0], SHARDS_GONE) from error
 
 
-def _do_pipe(assignment: Assignment, pipe: "Pipe", setting: Setting, saver: Saver, saved: Any) -> Done:
+def _do_pipe(assignment: Assignment, pipe: Pipe, setting: Setting, saver: Saver, saved: Any) -> Done:
     task, unit = assignment.task, assignment.unit
     stream: Any
     if assignment.phase:

@@ -28,7 +28,7 @@ class WorkspaceError(RuntimeError):
 class RedoError(WorkspaceError):
     """What a finished unit left cannot be used, so that unit must run afresh."""
 
-    def __init__(self, unit: "Unit", reason: str) -> None:
+    def __init__(self, unit: Unit, reason: str) -> None:
         super().__init__(unit, reason)
         self.unit, self.reason = unit, reason
 
@@ -62,7 +62,7 @@ class Unit:
     shard: int | None = None
 
     @property
-    def whole(self) -> "Unit":
+    def whole(self) -> Unit:
         return Unit(self.task, self.epoch)
 
     def __str__(self) -> str:
@@ -130,7 +130,7 @@ class RunFolder:
                     if record and run_id in (None, record.run_id, re.sub(r"(\[\d+])+$", "", record.run_id)):
                         yield cls(root, record.dag_id, record.group_id, record.run_id)
 
-    def on(self, workspace: Workspace | None) -> "RunFolder":
+    def on(self, workspace: Workspace | None) -> RunFolder:
         """The same run in a node's own workspace, if it has one."""
         return RunFolder(workspace, self.dag_id, self.group_id, self.run_id) if workspace else self
 
@@ -264,7 +264,7 @@ def _as_json(record: RunRecord | Attempt, indent: int | None = None) -> bytes:
 def _read_record(run: Storage) -> RunRecord | None:
     try:
         fields = json.loads(run.read("run.json"))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except ValueError as error:
         raise WorkspaceError(f"{run.url}/run.json is damaged; delete it and start the run again") from error

@@ -102,7 +102,7 @@ class _Encoder:
         if scalars or (types == {dict} and are_flat_records(items)):
             try:
                 return msgspec.Raw(_pack(list(items)))
-            except (OverflowError, UnicodeEncodeError):
+            except OverflowError, UnicodeEncodeError:
                 pass  # one of them needs a tag
         trees: list[Any] = []
         try:

@@ -27,7 +27,7 @@ class Entry(NamedTuple):
         return f"{self.generation:06}-{self.number:08}.{self.kind}"
 
     @classmethod
-    def parse(cls, name: str) -> "Entry | None":
+    def parse(cls, name: str) -> Entry | None:
         match = NAME.fullmatch(name)
         return cls(int(match[1]), int(match[2]), match[3]) if match else None
 

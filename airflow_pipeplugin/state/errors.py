@@ -13,7 +13,7 @@ class FormatError(RuntimeError):
     """Stored bytes are whole, but this program may not or cannot read them."""
 
     @classmethod
-    def newer(cls, what: str, found: int, known: int) -> "FormatError":
+    def newer(cls, what: str, found: int, known: int) -> FormatError:
         return cls(
             f"{what} has format version {found}, and this release reads up to version {known}. "
             "Upgrade airflow-pipeplugin."

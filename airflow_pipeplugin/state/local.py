@@ -1,7 +1,5 @@
 """Storage on a disk, local or shared."""
 
-from __future__ import annotations
-
 import builtins
 import errno
 import os
@@ -87,7 +85,7 @@ class LocalStorage(Storage):
     def exists(self, name: str) -> bool:
         try:
             os.stat(self._path(name))
-        except (FileNotFoundError, NotADirectoryError):  # unlike os.path.exists, let a failing disk be heard
+        except FileNotFoundError, NotADirectoryError:  # unlike os.path.exists, let a failing disk be heard
             return False
         return True
 
@@ -132,7 +130,7 @@ class LocalStorage(Storage):
 def _children(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
 
 

@@ -1,7 +1,5 @@
 """Storage on any fsspec filesystem, such as S3."""
 
-from __future__ import annotations
-
 import builtins
 import copy
 import errno
@@ -20,7 +18,7 @@ from fsspec.dircache import DirCache
 from airflow_pipeplugin.state import connections
 from airflow_pipeplugin.state.errors import StorageError
 from airflow_pipeplugin.state.retries import http_status, with_retries
-from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Item, Storage, T, join, pieces
+from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, join, pieces
 
 READ_AHEAD = 1 << 20
 REQUESTS_AT_ONCE = 10
@@ -126,7 +124,7 @@ class RemoteStorage(Storage):
         """Names within a folder, with their details. Stores also list a file as itself, and markers of folders."""
         try:
             found = self._call("find", name, detail=True).values() if recursive else self._call("ls", name, detail=True)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         prefix = self._path(name).rstrip("/") + "/"
         below = ((details["name"].removeprefix(prefix), details) for details in found if prefix in details["name"])
@@ -146,7 +144,7 @@ class RemoteStorage(Storage):
             if details["type"] == "file" and not child.endswith("/") and only(join(name, child))
         )
 
-    def each(self, request: Callable[[Item], T], items: Iterable[Item]) -> Iterable[T]:
+    def each[Item, T](self, request: Callable[[Item], T], items: Iterable[Item]) -> Iterable[T]:
         self._client.get()  # after a fork it is rebuilt once, before the threads need it
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return list(pool.map(request, items))

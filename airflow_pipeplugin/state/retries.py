@@ -3,20 +3,18 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from airflow_pipeplugin.state.errors import StorageError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try; the store's client has quick retries of its own
 PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}  # 409: another conditional write to the key is under way
 PASSING_WORDS = ("Timeout", "Connection", "Payload", "IncompleteRead", "HTTPClient")  # clients have their own classes
 
 
-def with_retries(request: Callable[[], T], url: str) -> T:
+def with_retries[T](request: Callable[[], T], url: str) -> T:
     """Make a request that is safe to repeat."""
     pauses = iter(PAUSES)
     while True:

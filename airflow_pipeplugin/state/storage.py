@@ -1,22 +1,18 @@
 """A folder on a disk or in an object store. All reading and writing of files goes through it."""
 
-from __future__ import annotations
-
 import builtins
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 from airflow_pipeplugin.state.errors import StorageError
 
 Bytes = bytes | bytearray | memoryview
 Data = Bytes | Iterable[Bytes]  # several pieces are written one after another, which spares joining them
 Filter = Callable[[str], bool]
-Item = TypeVar("Item")
-T = TypeVar("T")
 
 WILDCARD = re.compile(r"[*?[]")
 
@@ -95,7 +91,7 @@ class Storage(ABC):
     def delete_tree(self, name: str = "") -> None:
         """Delete a folder, if it exists, with all that is in it."""
 
-    def each(self, request: Callable[[Item], T], items: Iterable[Item]) -> Iterable[T]:
+    def each[Item, T](self, request: Callable[[Item], T], items: Iterable[Item]) -> Iterable[T]:
         """Make a request for each item, several at once where each waits for a network. Results keep their order."""
         return map(request, items)
 

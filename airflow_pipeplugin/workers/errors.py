@@ -5,9 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-Error = TypeVar("Error", bound=BaseException)
+from typing import Any
 
 
 class WorkerDiedError(RuntimeError):
@@ -28,10 +26,10 @@ class Failure:
     whole: bytes | None
     args: bytes | None
     attributes: dict[str, bytes | None]
-    cause: "Failure | None"
+    cause: Failure | None
 
     @classmethod
-    def of(cls, error: BaseException, depth: int = 3) -> "Failure":
+    def of(cls, error: BaseException, depth: int = 3) -> Failure:
         return cls(
             lineage=[(kind.__module__, kind.__qualname__, id(kind)) for kind in type(error).__mro__],
             message=_text(error),
@@ -87,7 +85,7 @@ def raised(failure: Failure | BaseException, worker: str) -> BaseException:
     return error
 
 
-def located(error: Error, place: str) -> Error | RuntimeError:
+def located[Error: BaseException](error: Error, place: str) -> Error | RuntimeError:
     """The error with the place in its message. If it has a closer one there, or allows no change, in a note."""
     if isinstance(error, StopIteration):  # raised as it is, it would end the caller's loop
         stopped = RuntimeError("User code raised StopIteration")

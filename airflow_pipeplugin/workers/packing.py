@@ -114,7 +114,7 @@ def _reduce_tensor(tensor: Any) -> Any:
             if tensor.dtype is torch.bfloat16:  # numpy has no such type
                 return _as_bfloat16, (tensor.view(torch.int16),)
             return _rebuild_tensor, _layout(tensor.numpy())
-        except (TypeError, RuntimeError):  # sparse, quantized, or on another device
+        except TypeError, RuntimeError:  # sparse, quantized, or on another device
             pass
     alone = tensor.detach().clone().requires_grad_(tensor.requires_grad)
     vars(alone).update(vars(tensor))

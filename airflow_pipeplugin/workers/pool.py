@@ -87,7 +87,7 @@ class Pool:
         describe: Callable[[Any], str] = str,
         kin: Callable[[Any], object] = lambda _: None,
         row_seconds: float = 0.1,
-    ) -> Generator[tuple[Any, Any], None, None]:
+    ) -> Generator[tuple[Any, Any]]:
         """Each item with each of its values, in the order of the items.
 
         Work may yield `Ask(step, summary)`, in rising steps. It is sent what `decide(item, step, summary)` returns,

@@ -10,7 +10,7 @@ from airflow_pipeplugin.workers.outbox import Outbox
 from airflow_pipeplugin.workers.protocol import PULSE, Ask, Message
 from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
 
-Work = Callable[[Any], Generator[Any, Any, None]]
+Work = Callable[[Any], Generator[Any, Any]]
 
 REQUEST_BYTES = 8 << 20  # a request is paused once it has sent this much, whatever its credit
 
@@ -42,7 +42,7 @@ class Surroundings:
 
 @dataclass
 class _Stream:
-    values: Generator[Any, Any, None]
+    values: Generator[Any, Any]
     surroundings: Surroundings | None = None
 
 

@@ -49,8 +49,7 @@ def keep_freed_memory() -> None:
 
 
 def share_of_cores(workers: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, cores // workers)
+    return max(1, (os.process_cpu_count() or 1) // workers)
 
 
 def prepare_fork(threads: int) -> int:

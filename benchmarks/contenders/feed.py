@@ -51,7 +51,7 @@ def digest(batches: Iterable[Any]) -> tuple[list[Any], int]:
     for batch in batches:
         values, labels = map(np.asarray, batch)
         layouts.add((values.shape, values.dtype.name, labels.shape, labels.dtype.name))
-        total += sum(map(zlib.crc32, values, labels.tolist()))  # each starts from its label
+        total += sum(map(zlib.crc32, values, labels.tolist(), strict=True))  # each starts from its label
     return sorted(layouts), total
 
 

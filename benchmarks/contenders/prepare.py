@@ -103,7 +103,7 @@ def daft(source: str, out: str, variant: str = "") -> None:
 
         @daft.func.batch(return_dtype=DataType.bool())
         def are_usable(langs: Any, texts: Any) -> Any:
-            return list(map(usable, langs.to_pylist(), texts.to_pylist()))
+            return list(map(usable, langs.to_pylist(), texts.to_pylist(), strict=True))
 
         @daft.func.batch(return_dtype=DataType.struct({"text": DataType.string(), "size": DataType.int64()}))
         def all_cleaned(texts: Any) -> Any:

@@ -8,7 +8,7 @@ from airflow_pipeplugin.state.deltas import addresses
 @pytest.mark.parametrize("length", [0, 1, 2, 20, 21, 100_000])
 def test_the_quick_way_gives_what_id_gives(length):
     items = tuple(str(number) for number in range(length))
-    hash(items)  # from Python 3.14 a tuple keeps its hash beside its items
+    hash(items)  # a tuple keeps its hash beside its items
     for start, stop in [(0, length), (1, 3), (length - 1, length + 5), (length + 1, length + 9), (2, 1), (-(10**6), 1)]:
         assert addresses.by_copying(items, start, stop) == addresses.by_asking(items, start, stop)
 

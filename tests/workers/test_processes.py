@@ -118,7 +118,7 @@ def test_thread_pools_are_limited_and_generators_seeded_also_in_libraries_that_a
             expected = np.random.RandomState(np.random.SeedSequence([0, 5, 0, 0]).generate_state(4)).random()
             say(f"{torch.initial_seed()} {np.random.random() == expected} {torch.utils.data.get_worker_info().seed}")
             yield
-        os.sched_getaffinity = os.cpu_count = lambda *pid: [0, 1] if pid else 2
+        os.process_cpu_count = lambda: 2
         with Pool(lambda: work, workers=2, seed=5) as pool:
             list(pool.stream([0]))
         say("torch" in sys.modules or "numpy" in sys.modules)

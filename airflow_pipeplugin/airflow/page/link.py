@@ -14,6 +14,6 @@ ROUTE = "pipeplugin"
 class RunPageLink(BaseOperatorLink):
     name = "Job progress"
 
-    def get_link(self, operator: "BaseOperator", *, ti_key: Any) -> str:
+    def get_link(self, operator: BaseOperator, *, ti_key: Any) -> str:
         base = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
         return f"{base}/dags/{ti_key.dag_id}/runs/{quote(ti_key.run_id, safe='')}/plugin/{ROUTE}"

@@ -1,7 +1,5 @@
 """Builds a pipe's flows, and holds what they share: the frozen inputs and the memory of other runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Records that pass through the parent unopened. It knows how many they are, which is all that a mix needs."""
 
-from __future__ import annotations
-
 import pickle
 from collections import deque
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The inlet that stages all that a flow makes, so that it can then be read in any order."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The inlet that walks through chunks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

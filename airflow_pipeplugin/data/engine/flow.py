@@ -1,7 +1,5 @@
 """A run of stages on one pool of workers, in the parent: it decides ahead, and commits what has been delivered."""
 
-from __future__ import annotations
-
 import os
 import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -138,7 +136,7 @@ class Flow:
         finally:
             self.inlet.close()
 
-    def _outputs(self) -> Generator[Output, None, None]:
+    def _outputs(self) -> Generator[Output]:
         if self.done:
             return
         while self.inlet.prepare():

@@ -1,7 +1,5 @@
 """Where stages run, and in what units of work. All of it depends only on the pipe and its input."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil

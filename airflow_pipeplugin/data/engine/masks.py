@@ -1,7 +1,5 @@
 """Dedup across shards: shards stage records and hashes, one task makes masks, and shards read on through them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, compress

@@ -1,7 +1,5 @@
 """What a task took in its other runs: a numbered log, whose latest entry for each run counts."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The inlet that draws records from several flows, by weight, until the first or all have run out."""
 
-from __future__ import annotations
-
 import random
 from collections import deque
 from collections.abc import Iterator, Sequence

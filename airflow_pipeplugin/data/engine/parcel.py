@@ -1,7 +1,5 @@
 """Records that leave their worker for another flow, in plain values that keep their places."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple

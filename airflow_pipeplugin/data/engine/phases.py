@@ -1,7 +1,5 @@
 """A sharded pipe as phases, each of which the runtime runs as a task: freeze, (hash, decide)..., write, publish."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from airflow_pipeplugin.data.stages.dedup import Dedup

@@ -1,7 +1,5 @@
 """What one chunk in the middle of the input says about the rest, and so about the size that chunks should have."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any, cast
 

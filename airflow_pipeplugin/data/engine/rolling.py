@@ -1,7 +1,5 @@
 """The inlet that shuffles a flow which may never end, and so cannot be staged: one window after another."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace

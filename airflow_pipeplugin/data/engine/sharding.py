@@ -1,7 +1,5 @@
 """The work of each phase of a sharded pipe. A shard is a range of the very chunks that one task would read."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any

@@ -4,8 +4,6 @@ This is only a cache. A slice is used again only in the same pass and on the sam
 generators back as it left them, so neither the borders of slices nor the loss of one can change a result.
 """
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from collections.abc import Mapping, Sequence

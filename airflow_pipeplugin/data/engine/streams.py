@@ -1,7 +1,5 @@
 """A pipe's two kinds of pass: one that feeds its records to the caller, and one that writes them."""
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Chunks regrouped: several are read as a window, perhaps shuffled, and handed out in slices."""
 
-from __future__ import annotations
-
 import random
 from array import array
 from bisect import bisect_left

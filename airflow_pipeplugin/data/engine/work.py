@@ -1,7 +1,5 @@
 """What a worker does with one chunk: read it, run the stages, and finish it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -94,7 +92,7 @@ class Work:
     find: Find
     shelf: Shelf | None
 
-    def __call__(self) -> Callable[[Item], Generator[Any, Any, None]]:
+    def __call__(self) -> Callable[[Item], Generator[Any, Any]]:
         return partial(self._run, list(map(self._prepare, self.steps)))
 
     def _prepare(self, step: Step) -> _Ready:
@@ -110,7 +108,7 @@ class Work:
         built: Function = fn(**step.stage.args)
         return built
 
-    def _run(self, steps: list[_Ready], item: Item) -> Generator[Any, Any, None]:
+    def _run(self, steps: list[_Ready], item: Item) -> Generator[Any, Any]:
         rows = replace(self._read(item), find=self.find)
         unparsed = {id(fault.outcome) for fault in rows.faults}
         unbatched = None

@@ -76,7 +76,7 @@ class Epoch(ABC):
     def has_next(self) -> bool: ...
 
     @abstractmethod
-    def _generate(self) -> Generator[Any, None, None]: ...
+    def _generate(self) -> Generator[Any]: ...
 
     def _recover(self, failure: BaseException) -> None:
         """The caller asks for a batch though the pass is over."""
@@ -98,7 +98,7 @@ class Epoch(ABC):
 def _length(options: Options) -> int | None:
     try:
         return len(options)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         return None
 
 

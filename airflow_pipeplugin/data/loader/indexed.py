@@ -22,7 +22,7 @@ class IndexedEpoch(Epoch):
         self._advance()
         self._batches, self._failure, self._batch_failed = self._generate(), None, False
 
-    def _generate(self) -> Generator[Any, None, None]:
+    def _generate(self) -> Generator[Any]:
         with closing(self.pool.stream(self._runs(), describe=self._describe)) as values:
             for _, batch in values:
                 yield batch

@@ -50,12 +50,12 @@ class LaneWork:
     reused: bool  # the process's dataset must serve another epoch
     loan: Loan | None  # the lane reads the caller's own dataset
 
-    def make_work(self) -> "LaneWork":
+    def make_work(self) -> LaneWork:
         self._init = None if self.alone else self.recipe.worker_init_fn  # until it has run
         self.sharded = False  # by `worker_init_fn`
         return self
 
-    def __call__(self, start: Start) -> Generator[Any, Any, None]:
+    def __call__(self, start: Start) -> Generator[Any, Any]:
         dataset = private_copy(self.recipe.dataset) if self.crowded else self.recipe.dataset
         seed_worker(start.seed, start.id)
         if init := self._init:
@@ -83,7 +83,7 @@ class _Lane:
         self._iterator: Any = None
         self._exhausted = False
 
-    def fetch(self) -> Generator[Ask | Step, Any, None]:
+    def fetch(self) -> Generator[Ask | Step, Any]:
         """Every nth batch of an indexed dataset, whose indices only the parent knows."""
         start, lanes = self._start, self._work.lanes
         self._open(start.position["worker"]["dataset_state"] if start.position["worker"] else self._carried)
@@ -95,7 +95,7 @@ class _Lane:
             yield self._step(self._work.recipe.batch(self._dataset, run[0]))
         yield self._step(None, ended=True)
 
-    def read(self) -> Generator[object, None, None]:
+    def read(self) -> Generator[object]:
         position = self._start.position
         if position["worker"]:
             self._restore(position["worker"])

@@ -43,7 +43,7 @@ class LaneEpoch(Epoch):
         states = (self._position_of(lane)["worker"] for lane in range(len(self._positions)))
         return [state and state["dataset_state"] for state in states]
 
-    def _generate(self) -> Generator[Any, None, None]:
+    def _generate(self) -> Generator[Any]:
         while lanes := self._rotation():
             lane = lanes[0]
             if not self._await(lane):

@@ -26,10 +26,10 @@ class Loader(Options):
     """
 
     _pending: dict[str, Any] | None = None  # where the next pass begins
-    _last: "Epoch | None" = None
+    _last: Epoch | None = None
     _loan: Loan | None = None
 
-    def __iter__(self) -> "Batches":
+    def __iter__(self) -> Batches:
         with collector_paused():
             from airflow_pipeplugin.data.loader.starting import start_epoch
 
@@ -99,7 +99,7 @@ class Loader(Options):
 class Batches:
     """One pass. Dropping it, as `break` does, stops its workers."""
 
-    def __init__(self, loader: Loader, epoch: "Epoch") -> None:
+    def __init__(self, loader: Loader, epoch: Epoch) -> None:
         self._loader, self._epoch = loader, epoch
         weakref.finalize(self, epoch.close)
 

@@ -36,14 +36,14 @@ class Recipe:
     def batch(self, dataset: Any, indices: Any) -> Any:
         return self.collate(fetch(dataset, indices) if self.batched else dataset[indices])
 
-    def make_work(self) -> Callable[[Run], Generator[Any, None, None]]:
+    def make_work(self) -> Callable[[Run], Generator[Any]]:
         if self.worker_init_fn and (info := get_worker_info()):
             self.worker_init_fn(info.id)
         if self.batched and self.tensors and is_torch(self.dataset, "TensorDataset", exactly=True):
             return self._slice_run
         return self._fetch_run
 
-    def _fetch_run(self, run: Run) -> Generator[Any, None, None]:
+    def _fetch_run(self, run: Run) -> Generator[Any]:
         """Seeding by position lets any worker make any batch."""
         seed, first, batches = run
         fresh = self.batched and not self.collate_fn  # the user may reuse the arrays of any other batch
@@ -51,7 +51,7 @@ class Recipe:
             seed_at(seed, position)
             yield given_away(self.batch(self.dataset, indices)) if fresh else self.batch(self.dataset, indices)
 
-    def _slice_run(self, run: Run) -> Generator[Any, None, None]:
+    def _slice_run(self, run: Run) -> Generator[Any]:
         """A `TensorDataset` gives a whole batch in one step."""
         for indices in run[2]:
             rows = sys.modules["torch"].as_tensor(indices)

@@ -125,7 +125,7 @@ def _lists(values: list[Any], mask: pa.Array | None, column: str) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, items, mask=mask)
 
 
-def _from_numpy(array: "np.ndarray[Any, Any]") -> pa.Array:
+def _from_numpy(array: np.ndarray[Any, Any]) -> pa.Array:
     if array.ndim == 1:
         return pa.array(array)
     rows, width, *rest = array.shape

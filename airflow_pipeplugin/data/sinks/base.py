@@ -35,14 +35,14 @@ class Format(Protocol):
 
     def records(self, folder: Storage, names: list[str], schema: bytes) -> Iterator[Record]: ...
 
-    def table(self, folder: Storage, names: list[str], schema: bytes) -> "pa.Table": ...
+    def table(self, folder: Storage, names: list[str], schema: bytes) -> pa.Table: ...
 
-    def schema_of(self, folder: Storage, names: list[str], schema: bytes) -> "pa.Schema": ...
+    def schema_of(self, folder: Storage, names: list[str], schema: bytes) -> pa.Schema: ...
 
-    def common_schema(self, staged: "Staged", earlier: bytes) -> bytes:
+    def common_schema(self, staged: Staged, earlier: bytes) -> bytes:
         """The schema for these parts and for what the folder already holds; empty if the format needs none."""
 
-    def join(self, staged: "Staged", indexes: range, schema: bytes) -> Pieces:
+    def join(self, staged: Staged, indexes: range, schema: bytes) -> Pieces:
         """One file with the records of these parts."""
 
     def rewrite(self, folder: Storage, name: str, schema: bytes) -> Pieces:
@@ -72,9 +72,7 @@ class Sink:
         """Load what `write` needs, so that forked workers share it."""
         load_format(self.extension)
 
-    def write(
-        self, block: Block, parts: Storage, generation: int, pocket: "Pocket | None" = None
-    ) -> "PartFields | None":
+    def write(self, block: Block, parts: Storage, generation: int, pocket: Pocket | None = None) -> PartFields | None:
         """Stage a block, unless it is empty."""
         from airflow_pipeplugin.data.sinks.staging import stage
 

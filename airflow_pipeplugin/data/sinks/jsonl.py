@@ -23,7 +23,7 @@ def encode(block: Block) -> Encoded:
     records = block.records()
     try:
         return Encoded(_lines(records))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         for index, record in enumerate(records):
             for key, value in record.items():
                 try:
@@ -76,19 +76,19 @@ def records(folder: Storage, names: list[str], schema: bytes) -> Iterator[Record
             yield from map(msgspec.json.decode, file)
 
 
-def table(folder: Storage, names: list[str], schema: bytes) -> "pa.Table":
+def table(folder: Storage, names: list[str], schema: bytes) -> pa.Table:
     from airflow_pipeplugin.data.sinks.schema import concat
 
     return concat(list(_tables(folder, names)))
 
 
-def schema_of(folder: Storage, names: list[str], schema: bytes) -> "pa.Schema":
+def schema_of(folder: Storage, names: list[str], schema: bytes) -> pa.Schema:
     from airflow_pipeplugin.data.sinks.schema import widest
 
     return widest(each.schema for each in _tables(folder, names))
 
 
-def _tables(folder: Storage, names: list[str]) -> Iterator["pa.Table"]:
+def _tables(folder: Storage, names: list[str]) -> Iterator[pa.Table]:
     from airflow_pipeplugin.data.sinks.schema import to_table
 
     def place(index: int) -> str:

@@ -4,7 +4,6 @@ A footer is a Thrift struct in the compact encoding. Only the fields that hold a
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,7 +13,7 @@ _TRUE, _FALSE, _BYTE, _INT16, _INT32, _INT64, _DOUBLE, _BINARY, _LIST = range(1,
 _STRUCT = 12
 
 # For each field number of a struct: what to add to it, or the same for the structs inside it.
-_Shifts: TypeAlias = Mapping[int, "int | _Shifts"]
+type _Shifts = Mapping[int, int | _Shifts]
 _NO_SHIFTS: _Shifts = {}
 
 
@@ -55,7 +54,7 @@ def _shift(footer: bytes, size: int, groups: int) -> bytes:
     return bytes(shifted) + footer[copied:]
 
 
-def _scan(data: bytes, at: int, kind: int, shifts: "int | _Shifts", edits: list[tuple[int, int, int]]) -> int:
+def _scan(data: bytes, at: int, kind: int, shifts: int | _Shifts, edits: list[tuple[int, int, int]]) -> int:
     """Pass over one value and return where it ends, noting the start, end and new value of each number to shift."""
     if _INT16 <= kind <= _INT64:
         value, end = _varint(data, at)

@@ -21,7 +21,7 @@ READ_AHEAD = 8 << 20
 
 
 class File(msgspec.Struct, gc=False):  # a listing may hold millions, and none is part of a cycle
-    folder: "Storage"
+    folder: Storage
     name: str
     size: int
     version: str
@@ -91,7 +91,7 @@ class File(msgspec.Struct, gc=False):  # a listing may hold millions, and none i
             now = None
         self.compare(now)
 
-    def compare(self, now: "FileInfo | None") -> None:
+    def compare(self, now: FileInfo | None) -> None:
         if now is None:
             raise InputChangedError(f"{self.path} has vanished")
         if (now.size, now.version) != (self.size, self.version):

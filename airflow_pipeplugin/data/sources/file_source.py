@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from airflow_pipeplugin.collector import collector_paused
 from airflow_pipeplugin.data.block import Block
@@ -20,8 +20,6 @@ from airflow_pipeplugin.data.stream import Setting
 OPENING_COST = 4096
 # A larger input is not read an extra time just so that a retry can get past a chmod.
 DIGESTED_BYTES, DIGESTED_FILES = 64 << 20, 2000
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +136,7 @@ class FileChunks(Chunks):
         return first if first == last else f"{first} to {last}"
 
 
-def _for_each(files: list[File], work: Callable[[File], T]) -> list[T]:
+def _for_each[T](files: list[File], work: Callable[[File], T]) -> list[T]:
     """Several at once on an object store, where most of the time goes into waiting."""
     return list(files[0].folder.each(work, files) if len(files) > 1 else map(work, files))
 

@@ -58,7 +58,7 @@ def _copy(records: list[Record]) -> list[Record]:
         return list(map(dict.copy, records))
     try:
         return [pickle.loads(pickle.dumps(record)) for record in records]  # several times faster than deepcopy
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except pickle.PicklingError, AttributeError, TypeError:
         return [deepcopy(record) for record in records]
 
 
@@ -68,7 +68,7 @@ def _summary(items: Sequence[Record]) -> str:
         some = items[start : start + LARGE_CHUNK_RECORDS]
         try:
             digest.update(msgspec.json.encode(some, enc_hook=_content, order="deterministic"))
-        except (TypeError, ValueError):  # keys that JSON lacks, or sets that cannot be sorted
+        except TypeError, ValueError:  # keys that JSON lacks, or sets that cannot be sorted
             with suppress(UnstorableError):
                 digest.update(codec.encode(some))
     return f"{len(items)} items with digest {digest.hexdigest()}"

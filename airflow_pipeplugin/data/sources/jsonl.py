@@ -82,7 +82,7 @@ _KINDS: dict[type, str] = {list: "array", str: "string", int: "number", float: "
 
 
 @cache
-def _shallow_decoder(depth: int, *, or_null: bool = False) -> "Decoder[Any]":
+def _shallow_decoder(depth: int, *, or_null: bool = False) -> Decoder[Any]:
     """Takes only objects up to this depth, which checks the limit on nesting at no cost for nearly all records."""
     scalar: Any = None | bool | int | float | str
     value: Any = scalar
@@ -104,17 +104,17 @@ def _all_at_once(data: bytes, depth: int) -> list[Record] | None:
     ends = (len(marked) - len(data)) // len(_TWO_NULLS)
     try:
         values = _shallow_decoder(depth, or_null=True).decode_lines(marked)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         return None
     records = values[::3]
     is_one_a_line = len(values) == 3 * ends + (not data.endswith(b"\n")) and None not in records
     return records if is_one_a_line else None
 
 
-def _extend_until_error(records: list[Record], decoded: "map[Record]") -> int:
+def _extend_until_error(records: list[Record], decoded: map[Record]) -> int:
     try:  # noqa: SIM105 - this runs for every blank line, and contextlib.suppress is slow
         records.extend(decoded)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         pass
     return len(records)
 

@@ -81,7 +81,7 @@ class ParquetChunks(FileChunks):
             return _block(self.reader.read(part), file, part.skipped + part.start)
 
 
-def _block(table: "pa.Table", file: File, rows_before: int) -> Block:
+def _block(table: pa.Table, file: File, rows_before: int) -> Block:
     import pyarrow as pa
 
     from airflow_pipeplugin.data.sinks.padding import unpadded

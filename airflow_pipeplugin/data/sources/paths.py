@@ -94,7 +94,7 @@ class _Finder:
         folder = self.storage_at(parent + slash)
         try:
             info = folder.stat(name)
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        except FileNotFoundError, IsADirectoryError, NotADirectoryError:
             return []
         if folder.local_path and not info.size and not os.path.isfile(f"{folder.local_path}/{name}"):
             raise ValueError(f"{path} is a pipe or a device, which a retry could not read again. Save it to a file")

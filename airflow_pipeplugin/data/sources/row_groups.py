@@ -62,7 +62,7 @@ class Reader:
         self.held: list[tuple[int, pa.RecordBatch]] = []  # decoded batches, each with its first row
         self.decoded = 0
 
-    def read(self, rows: Rows) -> "pa.Table":
+    def read(self, rows: Rows) -> pa.Table:
         import pyarrow as pa
 
         if rows.groups != self.groups or not self.held or rows.start < self.held[0][0]:

@@ -1,7 +1,5 @@
 """The two kinds of stage: those that need only their own chunk, and scans."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import iscoroutinefunction

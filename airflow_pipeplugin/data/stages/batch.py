@@ -1,7 +1,5 @@
 """Groups records into batches, across the borders of chunks."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

@@ -3,8 +3,6 @@
 A worker first gives only its count. So just the leftovers travel, and none where chunks end on a group's border.
 """
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Generator
 from typing import Any, NamedTuple

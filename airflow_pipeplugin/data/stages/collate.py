@@ -1,7 +1,5 @@
 """The default form of a batch: a dict of columns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Keeps the first record of each key: a worker sends hashes, and gets back a mask."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from itertools import compress

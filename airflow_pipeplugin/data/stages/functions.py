@@ -1,7 +1,5 @@
 """Stages that call the user's function on each record."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress

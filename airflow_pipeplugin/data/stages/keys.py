@@ -1,7 +1,5 @@
 """Keys of records, and their 128-bit hashes, which are the same in every process and run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -39,7 +37,7 @@ class Keyed(Stage):
         def hash_of(key: object) -> bytes:
             try:
                 return xxh3_128_digest(encode(key))
-            except (OverflowError, UnicodeEncodeError):  # a huge int, or half a surrogate pair
+            except OverflowError, UnicodeEncodeError:  # a huge int, or half a surrogate pair
                 return xxh3_128_digest(b"\xc1" + ascii(key).encode())  # no MessagePack starts with this byte
 
         if callable(self.key):
@@ -47,7 +45,7 @@ class Keyed(Stage):
         fields = [self.key] if isinstance(self.key, str) else self.key
         try:
             return list(map(xxh3_128_digest, map(encode, _field_values(rows, fields)))), range(len(rows))
-        except (LookupError, TypeError, ValueError, OverflowError):  # go again, to find the records at fault
+        except LookupError, TypeError, ValueError, OverflowError:  # go again, to find the records at fault
             return rows.call(lambda record: hash_of(_fields_of(record, fields)))
 
 

@@ -1,7 +1,5 @@
 """The source that draws its records from other pipes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence, ValuesView
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Joins one field's sequences end to end, and cuts them into records of equal length."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Generator
 from dataclasses import dataclass

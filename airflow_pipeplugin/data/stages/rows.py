@@ -1,7 +1,5 @@
 """A chunk on its way through the stages, with the failures met so far."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 from bisect import bisect_left
@@ -176,5 +174,5 @@ def is_outside_trouble(error: BaseException | None) -> bool:
 def _as_text(record: Any) -> str:
     try:
         return msgspec.json.encode(record).decode()
-    except (TypeError, ValueError, OverflowError, RecursionError):
+    except TypeError, ValueError, OverflowError, RecursionError:
         return _EXCERPT.repr(record)

@@ -1,7 +1,5 @@
 """The hashes that dedup has seen: an index for deciding, and a log for resuming."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain

@@ -1,7 +1,5 @@
 """Keeps the records whose key hashes into a range."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

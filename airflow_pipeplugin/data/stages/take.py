@@ -1,7 +1,5 @@
 """Keeps the first records: a worker sends a count, and gets back a quota."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

@@ -28,12 +28,12 @@ class Branch:
     watched: list[OuterRead] = field(default_factory=list)  # reporters' reads that no sibling has met yet
     queues: QueueEnds = field(default_factory=QueueEnds)
 
-    def then(self, later: "Branch", report: Report) -> None:
+    def then(self, later: Branch, report: Report) -> None:
         """Take in steps that start once these have ended."""
         self.queues.check_order(later.queues, report)
         self.include(later, report)
 
-    def include(self, other: "Branch", report: Report) -> None:
+    def include(self, other: Branch, report: Report) -> None:
         for name, step in other.reads.items():
             self.reads.setdefault(name, step)
         for name, step in other.writes.items():

@@ -25,12 +25,12 @@ class QueueEnds:
         self._check_not_after_opposite(step, report)
         self._add(step, report)
 
-    def check_order(self, later: "QueueEnds", report: Report) -> None:
+    def check_order(self, later: QueueEnds, report: Report) -> None:
         """Check steps that start once these have ended."""
         for step in later._steps():
             self._check_not_after_opposite(step, report)
 
-    def include(self, other: "QueueEnds", report: Report) -> None:
+    def include(self, other: QueueEnds, report: Report) -> None:
         for step in other._steps():
             self._add(step, report)
 

@@ -1,7 +1,5 @@
 """`ctx.feed`: passes over a pipe or a loader, with a chance to commit between any two batches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace

@@ -63,7 +63,7 @@ def may_leave_early(code: CodeType, offset: int) -> bool:
             return True
         else:
             falls_through = op.opname not in _NO_WAY_ON
-            if op.opcode in dis.hasjrel:
+            if op.opcode in dis.hasjump:
                 reached.add(op.argval)
     return False
 
@@ -73,7 +73,5 @@ def _loops(code: CodeType) -> list[range]:
     """A loop reaches from its head to the last jump back there. Jumps back from an `except` block are no loops."""
     ops = instructions(code)
     handlers = min((op.offset for op in ops if op.opname == "PUSH_EXC_INFO"), default=sys.maxsize)
-    if sys.version_info < (3, 12):  # later versions move these blocks to the end
-        handlers = sys.maxsize
     ends = {op.argval: op.offset for op in ops if "JUMP_BACKWARD" in op.opname and op.offset < handlers}
     return [range(start, end + 1) for start, end in sorted(ends.items())]

@@ -1,7 +1,5 @@
 """Names for a task's feeds, namespaces and folders that a retry, running from the top, arrives at again."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from itertools import pairwise

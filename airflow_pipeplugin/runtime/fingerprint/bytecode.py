@@ -42,7 +42,7 @@ def read(code: CodeType, reading: Reading | None = None) -> Reading:
     counts = worker_counts(code, instructions)
     for at, op in enumerate(instructions):
         argument = code.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argval
-        if op.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "STORE_FAST")):
+        if op.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_FROM_DICT_OR_DEREF", "STORE_FAST")):
             names = argument if isinstance(argument, tuple) else [argument]
             (reading.in_worker_counts if at in counts else reading.variables).update(names)
         if at in counts:
@@ -53,9 +53,9 @@ def read(code: CodeType, reading: Reading | None = None) -> Reading:
             reading.steps.append((op.opname, argument if op.opcode in dis.hasconst else str(argument)))
             if op.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(argument) in (int, float):
                 reading.literals.append(argument)
-        if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+        if op.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
             reading.names[argument] = None
-        elif op.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
+        elif op.opname in ("LOAD_ATTR", "IMPORT_FROM"):
             reading.attributes[argument] = None
         elif op.opname == "IMPORT_NAME":
             module = "." * instructions[at - 2].argval + argument

@@ -9,15 +9,9 @@ _KEYWORDS = {"feed": "workers", "Loader": "num_workers"}
 def worker_counts(code: CodeType, instructions: list[dis.Instruction]) -> set[int]:
     """The indices of those instructions. Where a call's arguments branch, they count as code like any other."""
     found: set[int] = set()
-    for at, op in enumerate(instructions):
-        if op.opname == "KW_NAMES":  # Python 3.11 and 3.12
-            names_at, call = at, instructions[at + 1]
-        elif op.opname == "CALL_KW":
-            names_at, call = at - 1, op
-        else:
-            continue
-        names = code.co_consts[instructions[names_at].arg or 0]
-        if arguments := _arguments(instructions, names_at, call.arg or 0):
+    for at, call in enumerate(instructions):
+        if call.opname == "CALL_KW" and (arguments := _arguments(instructions, at - 1, call.arg or 0)):
+            names = code.co_consts[instructions[at - 1].arg or 0]
             callee = next(op for op in reversed(instructions[: arguments[-1].start]) if op.opname != "PUSH_NULL")
             found.update(dict(zip(reversed(names), arguments, strict=False)).get(_KEYWORDS.get(callee.argval), ()))
     return found

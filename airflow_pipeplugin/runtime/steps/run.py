@@ -47,7 +47,7 @@ def _has_reporter(node: Node) -> bool:
 class _Exit:
     """What a `StopIf` leaves: a loop, an instance or the task. Leaving one also leaves all those inside it."""
 
-    outer: "_Exit | None" = None
+    outer: _Exit | None = None
     taken: bool = False
 
     def is_taken(self) -> bool:

@@ -6,11 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 from airflow_pipeplugin.runtime.steps.channels import Channels
-
-Result = TypeVar("Result")
 
 GRACE_SECONDS = 1.0  # for ops under way after a failure; Python cannot interrupt them, so they are then left behind
 
@@ -43,7 +40,7 @@ class Threads:
                 thread.join(max(0, deadline - time.monotonic()))
             raise self.failure
 
-    def run_all(self, branches: Sequence[Callable[[], Result]]) -> list[Result]:
+    def run_all[Result](self, branches: Sequence[Callable[[], Result]]) -> list[Result]:
         """Run the branches at once and wait for them."""
         results: list[Result] = []
 

@@ -14,8 +14,8 @@ class Node:
 
     kind: pb.Step.Kind
     step: pb.Step
-    children: Sequence["Node"] = ()
-    reporters: Sequence["Node"] = ()
+    children: Sequence[Node] = ()
+    reporters: Sequence[Node] = ()
     call: Call | None = None
     debug: bool = False
     ends: frozenset[End] = frozenset()  # to be held from before it starts

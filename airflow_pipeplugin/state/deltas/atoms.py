@@ -48,7 +48,7 @@ def same(atom: Any, value: Any) -> bool:
     if cls in SCALARS:
         return bool(atom == value)
     if cls is tuple:
-        return len(atom) == len(value) and all(map(same, atom, value))
+        return len(atom) == len(value) and all(map(same, atom, value, strict=True))
     return encode(atom, allow_pickle=True) == encode(value, allow_pickle=True)
 
 
@@ -59,11 +59,13 @@ def differing(atoms: Sequence[Any], values: Sequence[Any]) -> list[int]:
     if not (are_scalars(old) and are_scalars(new)):
         return [offset for offset in offsets if not same(atoms[offset], values[offset])]
     old_bytes, new_bytes = exact_bytes([old, new])
-    return [] if old_bytes == new_bytes else list(compress(offsets, map(ne, exact_bytes(old), exact_bytes(new))))
+    if old_bytes == new_bytes:
+        return []
+    return list(compress(offsets, map(ne, exact_bytes(old), exact_bytes(new), strict=True)))
 
 
 def not_identical(old: Sequence[Any], new: Sequence[Any]) -> list[int]:
-    return list(compress(count(), map(is_not, old, new)))
+    return list(compress(count(), map(is_not, old, new, strict=True)))
 
 
 def pick(items: Sequence[Any], positions: Iterable[int]) -> list[Any]:

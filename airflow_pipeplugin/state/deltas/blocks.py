@@ -20,11 +20,11 @@ class Blocks(NamedTuple):
     blocks: list[bytes]
 
     @classmethod
-    def copy_of(cls, memory: Memory) -> "Blocks":
+    def copy_of(cls, memory: Memory) -> Blocks:
         layout, data = memory
         return cls(layout, len(data), [bytes(data[start : start + BLOCK]) for start in range(0, len(data), BLOCK)])
 
-    def compare(self, memory: Memory) -> tuple[Patch | None, "Blocks"]:
+    def compare(self, memory: Memory) -> tuple[Patch | None, Blocks]:
         layout, data = memory
         starts = range(0, len(data), BLOCK)
         blocks = (self.blocks + [b""] * (len(starts) - len(self.blocks)))[: len(starts)]

@@ -32,7 +32,7 @@ class Lineup:
     def addresses(self, start: int, count: int) -> bytes:
         return addresses_of(self.items, start, start + count)
 
-    def runs(self, new: "Lineup") -> Iterator[Run]:
+    def runs(self, new: Lineup) -> Iterator[Run]:
         """Stretches of identical objects, rising in both sequences. The search is greedy, and may miss short ones."""
         place: tuple[int, int] | None = (0, 0)
         while place:
@@ -40,7 +40,7 @@ class Lineup:
                 yield Run(*place, length)
             place = self._next_match(new, place[0] + length, place[1] + length)
 
-    def gaps(self, new: "Lineup", runs: list[Run]) -> Iterator[tuple[slice, slice]]:
+    def gaps(self, new: Lineup, runs: list[Run]) -> Iterator[tuple[slice, slice]]:
         """What lies before, between and after the runs, in each sequence."""
         i = j = 0
         for run in [*runs, Run(len(self.items), len(new.items), 0)]:
@@ -48,7 +48,7 @@ class Lineup:
                 yield slice(i, run.old), slice(j, run.new)
             i, j = run.old + run.length, run.new + run.length
 
-    def unlike_blocks(self, new: "Lineup", run: Run) -> Iterator[Run]:
+    def unlike_blocks(self, new: Lineup, run: Run) -> Iterator[Run]:
         """The pieces of a stretch in which the two sequences do not hold the same objects."""
         i, j, length = run
         if length <= BLOCK:
@@ -59,7 +59,7 @@ class Lineup:
             yield Run(i + offset, j + offset, min(BLOCK, length - offset))
             offset += BLOCK
 
-    def _shared_length(self, new: "Lineup", i: int, j: int) -> int:
+    def _shared_length(self, new: Lineup, i: int, j: int) -> int:
         """How many objects are identical from these positions on. The stride grows while all match, then shrinks."""
         limit = min(len(self.items) - i, len(new.items) - j)
         done, stride, growing = 0, 8 * BLOCK, True
@@ -71,10 +71,12 @@ class Lineup:
                 else:
                     growing = False
                 stride = stride * 2 if growing else stride // 2
-        unlike = map(is_not, self.items[i + done : i + done + BLOCK], new.items[j + done : j + done + BLOCK])
+        unlike = map(
+            is_not, self.items[i + done : i + done + BLOCK], new.items[j + done : j + done + BLOCK], strict=False
+        )
         return next(compress(range(done, limit), unlike), max(limit, 0))
 
-    def _next_match(self, new: "Lineup", i: int, j: int) -> tuple[int, int] | None:
+    def _next_match(self, new: Lineup, i: int, j: int) -> tuple[int, int] | None:
         """Where the sequences, which differ at these positions, fall in step again.
 
         Takes a few old objects, from ever further on, and looks for them in an ever wider stretch of the new ones.
@@ -96,7 +98,7 @@ class Lineup:
                 return None
             skip *= 2
 
-    def _back_up(self, new: "Lineup", old_at: int, new_at: int, i: int, j: int) -> tuple[int, int]:
+    def _back_up(self, new: Lineup, old_at: int, new_at: int, i: int, j: int) -> tuple[int, int]:
         """From a match back to its start, which is not before i and j."""
         while old_at > i and new_at > j and self.items[old_at - 1] is new.items[new_at - 1]:
             old_at, new_at = old_at - 1, new_at - 1

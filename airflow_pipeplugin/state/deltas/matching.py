@@ -26,7 +26,7 @@ class Match(NamedTuple):
             origins[run.new : run.new + run.length] = range(run.old, run.old + run.length)
         for new, old in self.strays.items():
             origins[new] = old
-        return next(compress(count(1), map(ge, origins, origins[1:limit])), limit)
+        return next(compress(count(1), map(ge, origins, origins[1:limit], strict=False)), limit)
 
 
 def match_keys(old: Lineup, new: Lineup) -> Match:

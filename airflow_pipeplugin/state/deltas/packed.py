@@ -46,6 +46,6 @@ def exact_bytes(values: Iterable[Any]) -> Iterator[bytes]:
 def all_unchanged(shadows: Sequence[Any], values: Sequence[Any]) -> bool:
     """Whether each shadow is packed, and its value still packs to it."""
     try:
-        return {*map(type, shadows)} == {Packed} and all(map(eq, exact_bytes(values), shadows))
+        return {*map(type, shadows)} == {Packed} and all(map(eq, exact_bytes(values), shadows, strict=True))
     except ValueError:  # a value is no longer plain
         return False

@@ -40,5 +40,5 @@ class Tracker:
 def _remember(state: Any) -> Any:
     try:
         return capture(state)
-    except (UnstorableError, RecursionError):
+    except UnstorableError, RecursionError:
         return object()  # like nothing else: the state is encoded whole, which works or names the culprit

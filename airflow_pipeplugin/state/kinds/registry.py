@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from airflow_pipeplugin.state.errors import FormatError
-
-T = TypeVar("T")
 
 # Kinds load when one of their values or tags is first met, so that no task imports what it does not use.
 # The key is the first word of the tag, or of the type's module.
@@ -39,7 +37,7 @@ _by_type: dict[type, Kind] = {}
 _by_tag: dict[str, Kind] = {}
 
 
-def register(
+def register[T](
     cls: type[T],
     reduce: Callable[[T], Any],
     rebuild: Callable[[Any], T],

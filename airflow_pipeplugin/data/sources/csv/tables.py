@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def plain_table(data: bytes, header: Header) -> "pa.Table | None":
+def plain_table(data: bytes, header: Header) -> pa.Table | None:
     """The rows as columns of text, or None if any of them needs a closer look."""
     import pyarrow as pa
     from pyarrow import csv
