@@ -96,7 +96,7 @@ def torchdata(kind: str, out: str) -> dict[str, float]:
         def load_state_dict(self, state: dict[str, Any]) -> None:
             self.value = set(state["value"]) if kind == "set" else state["value"]
 
-    loader = StatefulDataLoader(Steps(), num_workers=1)
+    loader = StatefulDataLoader(Steps(), num_workers=1, multiprocessing_context="fork")
     batches = iter(loader)
 
     def step(_: int) -> None:

@@ -88,10 +88,11 @@ def torchdata(kind: str, batches: int, collate: str = "", workers: int = WORKERS
 
 
 def _torch_style(loader: Any, samples: Samples, collate: str, workers: int) -> dict[str, Any]:
+    # By Python's default, a fork server, each worker would import torch again and be sent the dataset.
+    options = {"shuffle": True, "num_workers": workers, "multiprocessing_context": "fork" if workers else None}
     if collate:
-        collate_fn = globals()[collate]
-        return consume(as_tensors(loader(samples, BATCH * 16, True, num_workers=workers, collate_fn=collate_fn)))
-    return consume(loader(samples, BATCH, True, num_workers=workers))
+        return consume(as_tensors(loader(samples, BATCH * 16, collate_fn=globals()[collate], **options)))
+    return consume(loader(samples, BATCH, **options))
 
 
 def grain(kind: str, batches: int) -> dict[str, Any]:
