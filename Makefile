@@ -27,7 +27,7 @@ cluster-test: .venv/dev
 	$(BIN)/pytest -m cluster tests/cluster
 
 package-test:
-	tests/packaging.sh
+	tests/packaging.sh $(PYTHON)
 
 # Generated code refuses a runtime older than its generator, so this one carries protobuf 5.29.
 proto:

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # Installs the last commit as users do, into fresh environments outside the checkout, and tries each of them:
-#   oldest   a wheel, on OLDEST_PYTHON, with the oldest libraries that pyproject.toml allows
-#   newest   a git URL, on NEWEST_PYTHON, with the versions of constraints.txt
+#   oldest   a wheel, with the oldest libraries that pyproject.toml allows
+#   newest   a git URL, with the versions of constraints.txt
 set -euo pipefail
 
-oldest_python=${OLDEST_PYTHON:-python3.11}
-newest_python=${NEWEST_PYTHON:-python3.13}
 root=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
+python=$("${1:?usage: packaging.sh PYTHON}" -c 'import sys; print(sys.executable)')
 
 # Between them these use every declared library, and start no Airflow service.
 core_tests=(
@@ -29,7 +28,7 @@ fail() {
 check_wheel_has_every_file() {
     local missing
     missing=$(comm -23 <(git -C source ls-files airflow_pipeplugin | sort) \
-        <("$oldest_python" -m zipfile --list "$1" | cut -d ' ' -f 1 | sort))
+        <("$python" -m zipfile --list "$1" | cut -d ' ' -f 1 | sort))
     [ -z "$missing" ] || fail "The wheel lacks: $missing"
 }
 
@@ -53,26 +52,22 @@ run_core_tests() (
     "$work/$1/bin/python" -m pytest --quiet "${core_tests[@]}"
 )
 
-for python in "$oldest_python" "$newest_python"; do
-    "$python" --version || fail "Name the two interpreters in OLDEST_PYTHON and NEWEST_PYTHON."
-done
-
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 git clone --quiet "$root" source
-"$oldest_python" -m venv tools
+"$python" -m venv tools
 tools/bin/pip install --quiet uv
 uv() { "$work/tools/bin/uv" --quiet "$@"; }
 
-uv build --python "$oldest_python" --out-dir dist source
+uv build --python "$python" --out-dir dist source
 check_wheel_has_every_file dist/*.whl
 
-uv venv --python "$oldest_python" oldest
+uv venv --python "$python" oldest
 # Left alone, Airflow's own dependencies would pull protobuf above our bound.
 protobuf=$(sed -n 's/.*"protobuf>=\([0-9.]*\).*/protobuf==\1.*/p' source/pyproject.toml)
 uv pip install --python oldest --resolution lowest-direct --requirement source/pyproject.toml "$protobuf" dist/*.whl
-uv venv --python "$newest_python" newest
+uv venv --python "$python" newest
 uv pip install --python newest --constraint source/constraints.txt "git+file://$work/source"
 
 for environment in oldest newest; do
