@@ -1,5 +1,7 @@
 """The builder that users hold."""
 
+from __future__ import annotations  # or `inspect.signature` fails on the names that only type checkers import
+
 import datetime
 import json
 import os

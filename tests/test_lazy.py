@@ -1,8 +1,11 @@
 import ast
+import inspect
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+import airflow_pipeplugin
 
 
 @pytest.fixture(params=["airflow_pipeplugin", "airflow_pipeplugin.state"])
@@ -22,3 +25,10 @@ def test_type_checkers_and_programs_see_the_same_names(package):
 def test_an_unknown_name_is_an_attribute_error(package):
     with pytest.raises(AttributeError, match="has no attribute 'Jobs'"):
         _ = package.Jobs
+
+
+@pytest.mark.parametrize("name", airflow_pipeplugin.__all__)
+def test_public_signatures_can_be_read(name):
+    value = getattr(airflow_pipeplugin, name)
+    for function in filter(inspect.isfunction, [value, *vars(value).values()]):
+        assert isinstance(inspect.signature(function), inspect.Signature)

@@ -1,5 +1,7 @@
 """The operators that a job's DAG is made of."""
 
+from __future__ import annotations  # or `inspect.signature` fails on the names that only type checkers import
+
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any

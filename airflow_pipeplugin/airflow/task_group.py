@@ -1,5 +1,7 @@
 """A job as one part of the user's DAG."""
 
+from __future__ import annotations  # or `inspect.signature` fails on the names that only type checkers import
+
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches

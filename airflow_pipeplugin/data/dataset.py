@@ -1,5 +1,7 @@
 """What a pipe wrote."""
 
+from __future__ import annotations  # or `inspect.signature` fails on the names that only type checkers import
+
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,5 +1,7 @@
 """The pipe that users build: a source, stages and perhaps a sink. Building one does no work."""
 
+from __future__ import annotations  # or `inspect.signature` fails on the names that only type checkers import
+
 import os
 import zlib
 from collections.abc import Iterator, Mapping
