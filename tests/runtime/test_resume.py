@@ -316,6 +316,18 @@ def feeds_that_build_up_locals(ctx):
     return state.total, found
 
 
+def feeds_in_comprehensions(ctx):
+    state = ctx.resume(total=0)
+    for record in feed(ctx, 2):
+        state.total += record["n"]
+    return (
+        [n for record in feed(ctx, 3) if record["n"] for n in range(record["n"])],
+        {(turn, record["n"]): turn for turn in range(2) for record in feed(ctx, 2)},
+        tuple(record["n"] for record in feed(ctx, 2)),
+        all(record["n"] for record in feed(ctx, 2)),
+    )
+
+
 def feeds_that_something_else_counts(ctx):
     state = ctx.resume(seen=[])
     for record in islice(feed(ctx, 5), 2):
@@ -361,6 +373,7 @@ SHAPES = [
     a_loop_around_a_feed_that_starts_at_a_saved_turn,
     an_own_loop_that_stops_early,
     feeds_that_build_up_locals,
+    feeds_in_comprehensions,
     feeds_that_something_else_counts,
     a_loader,
 ]
@@ -599,6 +612,22 @@ def test_a_feed_that_is_read_with_next_resumes(tmp_path, fuse):
 
     fuse.arm(2)
     run_until_done(one_task(task), tmp_path)
+    assert fuse.seen == [0, 1, 2, 3]
+
+
+def test_a_feed_whose_loop_holds_comprehensions_resumes(tmp_path, fuse):
+    def add_up(ctx, state):
+        n = 1
+        for record in feed(ctx, 4):
+            fuse(record["n"])
+            state.total += sum([n * m for n in range(3) for m in {n: n for n in range(2)}])
+        return [n for n in (state.total, n) if n]
+
+    def task(ctx):
+        return add_up(ctx, ctx.resume(total=0))
+
+    fuse.arm(2)
+    assert run_until_done(one_task(task), tmp_path)["result"] == [12, 1]
     assert fuse.seen == [0, 1, 2, 3]
 
 

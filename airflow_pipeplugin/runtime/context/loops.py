@@ -33,6 +33,8 @@ def variables(op: dis.Instruction, verb: str) -> tuple[str, ...]:
     """The locals that an instruction does `verb` to: "LOAD" or "STORE". Some instructions handle two."""
     if "FAST" not in op.opname and "DEREF" not in op.opname:
         return ()
+    if op.opname == "LOAD_FAST_AND_CLEAR":  # a comprehension only sets the value aside
+        return ()
     names = op.argval if isinstance(op.argval, tuple) else (op.argval,)
     verbs = [word for word in op.opname.split("_") if word in ("LOAD", "STORE")]
     return tuple(name for name, its_verb in zip(names, verbs, strict=False) if its_verb == verb)

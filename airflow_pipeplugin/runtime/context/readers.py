@@ -43,12 +43,14 @@ def _is_next_in_saved_loop(code: CodeType, offset: int, loop: range, declared: M
 
 @cache
 def _is_for_statement(code: CodeType, offset: int) -> bool:
-    """A comprehension is a loop too, whose turn ends by collecting an element."""
+    """Comprehensions are loops in the same code, and so are `any`, `all` and `tuple` of a generator expression."""
+    ops, loop = loops.instructions(code), loops.around(code, offset)[-1]
     head = _op_at(code, offset)
-    if head.opname != "FOR_ITER":
+    if head.opname != "FOR_ITER" or ops[ops.index(head) + 1].opname == "TO_BOOL":
         return False
-    body = [op.opname for op in loops.instructions(code) if head.offset < op.offset < head.argval]
-    return not any(one in _COLLECTING and other in ("JUMP_BACKWARD", "EXTENDED_ARG") for one, other in pairwise(body))
+    # A collection lies on the stack under the iterators of its comprehension, so the argument counts those.
+    collecting = ((op.offset, (op.arg or 0) - 1) for op in ops if op.opname in _COLLECTING and op.offset in loop)
+    return not any(loop in loops.around(code, at)[::-1][:depth] for at, depth in collecting)
 
 
 @cache
