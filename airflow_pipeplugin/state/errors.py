@@ -30,3 +30,7 @@ class DeltaOrderError(ValueError):
 
 class StorageError(OSError):
     """A store keeps failing, or cannot keep commits exact."""
+
+
+class NoRangesError(StorageError):
+    """A web server sends the whole file when it is asked for a part."""

@@ -16,7 +16,7 @@ import fsspec
 from fsspec.dircache import DirCache
 
 from airflow_pipeplugin.state import connections
-from airflow_pipeplugin.state.errors import StorageError
+from airflow_pipeplugin.state.errors import NoRangesError, StorageError
 from airflow_pipeplugin.state.retries import http_status, with_retries
 from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, join, pieces
 
@@ -102,6 +102,13 @@ class RemoteStorage(Storage):
         except OSError as error:
             if http_status(error) == 416:  # the range starts past the end
                 return b""
+            raise
+        except ValueError as error:
+            if "range requests" in str(error):  # fsspec has no class for it
+                raise NoRangesError(
+                    f"{join(self.url, name)}: the server sent the whole file for a part of it. "
+                    "Copy the file to a disk, or to a store that serves ranges"
+                ) from None
             raise
 
     def open(self, name: str) -> BinaryIO:

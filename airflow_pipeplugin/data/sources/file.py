@@ -12,7 +12,7 @@ import msgspec
 import xxhash
 
 from airflow_pipeplugin.data.stream import InputChangedError
-from airflow_pipeplugin.state.errors import StorageError
+from airflow_pipeplugin.state.errors import NoRangesError, StorageError
 
 if TYPE_CHECKING:
     from airflow_pipeplugin.state.storage import FileInfo, Storage
@@ -64,20 +64,23 @@ class File(msgspec.Struct, gc=False):  # a listing may hold millions, and none i
         if start >= end:
             return b""
         try:
-            data = self.folder.read(self.name, start, end)
+            data = self._fetch(start, end)
         except Exception as error:
             self.check()
             error.add_note(self._note())
             raise
         self.check()
-        if len(data) == end - start:
-            return data
-        if len(data) == self.size <= READ_AHEAD:  # a plain web server ignores the range
-            return data[start:end]
-        raise StorageError(
-            f"{self.path}: asked for {end - start} bytes from {start} on, and got {len(data)}. "
-            "Copy the file to a disk, or to a store that serves ranges"
-        )
+        if len(data) != end - start:
+            raise StorageError(f"{self.path}: asked for {end - start} bytes from {start} on, and got {len(data)}")
+        return data
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        try:
+            return self.folder.read(self.name, start, end)
+        except NoRangesError:
+            if self.size > READ_AHEAD:
+                raise
+            return self.folder.read(self.name)[start:end]
 
     def open(self) -> io.BufferedIOBase:
         if self.size <= READ_AHEAD:

@@ -83,7 +83,7 @@ def test_an_iterable_dataset_is_interleaved_as_by_torch(drop_last):
         def __iter__(self):
             return iter([n for n in my_share(23) if n % 2 or n < 8])
 
-    options = {"batch_size": 3, "num_workers": 2, "drop_last": drop_last}
+    options = {"batch_size": 3, "num_workers": 2, "drop_last": drop_last, "multiprocessing_context": "fork"}
     assert_same(list(Loader(Uneven(), **options)), list(data.DataLoader(Uneven(), **options)))
 
 
