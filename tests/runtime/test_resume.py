@@ -328,6 +328,78 @@ def feeds_in_comprehensions(ctx):
     )
 
 
+def unless_third(n):
+    if n % 3 == 0:
+        raise ValueError(n)
+    return n
+
+
+def count_failures(ctx):
+    failures = 0
+    for record in feed(ctx, 4):
+        try:
+            unless_third(record["n"])
+        except ValueError:
+            failures += 1
+    return failures
+
+
+def a_local_built_up_in_a_handler(ctx):
+    ctx.resume()
+    return count_failures(ctx)
+
+
+def next_in_a_comprehension(ctx):
+    state, batches = ctx.resume(count=3), iter(feed(ctx, 5))
+    return [next(batches)["n"] for _ in range(state.count)]
+
+
+def a_checkpoint_in_a_handler(ctx):
+    state = ctx.resume(step=0, total=0)
+    for step in range(state.step, 5):
+        state.step = step + 1
+        try:
+            state.total += random.random() * unless_third(step)
+        except ValueError:
+            ctx.checkpoint()
+    return state.total
+
+
+def an_own_loop_that_only_a_handler_leads_to(ctx):
+    state = ctx.resume(step=0, total=0)
+    try:
+        return unless_third(0)
+    except ValueError:
+        state.total += 0
+    for step in range(state.step, 3):
+        state.total, state.step = state.total + random.random(), step + 1
+        ctx.checkpoint()
+    return state.total
+
+
+def an_own_loop_that_a_handler_ends(ctx):
+    state = ctx.resume(step=0, total=0)
+    for step in range(state.step, 9):
+        state.total, state.step = state.total + random.random(), step + 1
+        ctx.checkpoint()
+        try:
+            unless_third(state.step)
+        except ValueError:
+            break
+    return state.total
+
+
+def checkpoints_in_comprehensions(ctx):
+    state = ctx.resume(step=0)
+
+    def draw(step):
+        state.step = step + 1
+        ctx.checkpoint()
+        return random.random()
+
+    return [draw(step) for step in range(state.step, 3)], sum(draw(step) for step in range(state.step, 6))
+
+
 def feeds_that_something_else_counts(ctx):
     state = ctx.resume(seen=[])
     for record in islice(feed(ctx, 5), 2):
@@ -374,6 +446,12 @@ SHAPES = [
     an_own_loop_that_stops_early,
     feeds_that_build_up_locals,
     feeds_in_comprehensions,
+    a_local_built_up_in_a_handler,
+    next_in_a_comprehension,
+    a_checkpoint_in_a_handler,
+    an_own_loop_that_only_a_handler_leads_to,
+    an_own_loop_that_a_handler_ends,
+    checkpoints_in_comprehensions,
     feeds_that_something_else_counts,
     a_loader,
 ]

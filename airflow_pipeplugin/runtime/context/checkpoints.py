@@ -35,13 +35,15 @@ class Checkpoints:
         self._unvisited: set[str] = set()  # the paths that this retry has not yet come to
 
     def visit(self, site: sites.Site, counters: dict[Any, int]) -> dict[str, Any] | None:
-        """What a commit says of its place. None if a retry could not tell this visit from an earlier one."""
+        """What a commit says of its place. None if a retry could not take up the work here."""
+        if any(loops.in_comprehension(*call) for call in site):  # what it has collected would be lost
+            return None
         path, turn = sites.path(site), _turn()
         loop = sites.loop_around(site, but_not=self._after_site)
         if path in self._unvisited and ((turn and turn in self._spent[path]) or (turn, counters) in self._spent[path]):
             raise StartOver(TURN_REPEATED)
         self._unvisited.discard(path)
-        if path in self._first_turns and not loop:
+        if path in self._first_turns and not loop:  # it could not tell this visit from an earlier one
             return None
         if path not in self._first_turns or self._first_turns[path] != turn:
             self._spent[path] = [self._first_turns.setdefault(path, turn)]
@@ -61,7 +63,7 @@ class Checkpoints:
             commit()
             return
         (code, offset), looping = site[len(head) - 1], sites.frames()[len(head) - 1]
-        loop = loops.around(code, offset)[-1]
+        loop = loops.around(code, offset)[-1].offsets
         heading = min(loops.lines(code, loop))
 
         def on_line(frame: FrameType) -> None:
@@ -122,12 +124,13 @@ class Watch:
                 break
             if sites.checksum(code) != checksum:  # an edit that `version=` allows
                 return "past" if self._is_loop else "on its line"
-            heads = [loop for loop in loops.around(code, offset) if is_last and self._is_loop and loop.start == offset]
-            line = min(loops.lines(code, heads[0] if heads else [offset]))
+            at_head = is_last and self._is_loop
+            lines = loops.lines(code, loops.around(code, offset)[-1].offsets if at_head else [offset])
+            line = min(lines)
             if frame.f_lineno < line:
                 break
-            if is_last and self._is_loop:
-                return "past" if frame.f_lasti >= offset else "on its line"
+            if at_head:
+                return "past" if frame.f_lasti >= offset or frame.f_lineno > max(lines) else "on its line"
             if frame.f_lineno > line or is_last:
                 return "past" if frame.f_lineno > line else "on its line"
         return "ahead"

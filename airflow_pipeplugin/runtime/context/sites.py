@@ -1,11 +1,14 @@
 """Where in the user's code a call is made, so that a retry can tell when it is there again."""
 
+import dis
 import sys
 import zlib
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from airflow_pipeplugin.runtime.context import loops
+from airflow_pipeplugin.runtime.context.control_flow import instructions
 
 _OURS = "airflow_pipeplugin."
 
@@ -36,9 +39,11 @@ def here() -> Site:
     return tuple(Call(frame.f_code, frame.f_lasti) for frame in frames())
 
 
+@cache
 def checksum(code: CodeType) -> int:
-    """The same in every process, and after comments or blank lines are added."""
-    return zlib.crc32(code.co_code)
+    """The same in every process, and after comments, blank lines or a docstring, which renumbers the constants."""
+    steps = [(op.opcode, op.opcode in dis.hasconst or op.arg) for op in instructions(code).values()]
+    return zlib.crc32(repr(steps).encode())
 
 
 def path(site: Site) -> str:
@@ -71,8 +76,8 @@ def loop_around(site: Site, *, but_not: Site) -> Site | None:
     for depth, (code, offset) in enumerate(site):
         shared = len(but_not) > depth and but_not[:depth] == site[:depth] and but_not[depth].code is code
         for loop in loops.around(code, offset):
-            if not (shared and but_not[depth].offset in loop):
-                return (*site[:depth], Call(code, loop.start))
+            if not (shared and but_not[depth].offset in loop.offsets):
+                return (*site[:depth], Call(code, loop.head))
     return None
 
 
@@ -80,5 +85,5 @@ def ends_loop(site: Site) -> bool:
     """Whether the call is on the last line of the innermost loop around it."""
     for code, offset in reversed(site):
         if around := loops.around(code, offset):
-            return loops.lines(code, [offset]) == {max(loops.lines(code, around[-1]))}
+            return loops.lines(code, [offset]) == {max(loops.lines(code, around[-1].offsets))}
     return False
