@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
+from io import BytesIO
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +24,8 @@ class Shipped:
         for name, module in list(sys.modules.items()):
             if _is_loose(name, module):
                 cloudpickle.register_pickle_by_value(module)
-        return Shipped, (cloudpickle.dumps(self._role),)
+        pickler_for(spawned=True)(file := BytesIO()).dump(self._role)
+        return Shipped, (file.getvalue(),)
 
     def open(self) -> Role:
         """Unpickle it, once the worker is able to report a failure."""
@@ -35,10 +37,9 @@ def pickler_for(*, spawned: bool) -> type[pickle.Pickler]:
     """Classes that were shipped by value have no name to be pickled by."""
     if not spawned:
         return pickle.Pickler
-    import cloudpickle
+    from airflow_pipeplugin.workers import by_value
 
-    pickler: type[pickle.Pickler] = cloudpickle.Pickler
-    return pickler
+    return by_value.Pickler
 
 
 @contextmanager

@@ -143,7 +143,8 @@ def test_workers_outlive_the_thread_that_started_them(caplog):
 def test_lambdas_and_classes_of_a_dag_file_reach_workers(tmp_path, monkeypatch, start_method):
     (tmp_path / "dag.py").write_text(
         "from typing import NamedTuple\nclass Pair(NamedTuple):\n    n: int\n    square: int\n"
-        "square = lambda n: n * n\ndef work(n):\n    yield Pair(n, square(n))\n"
+        "type Count = int\ndef times(n: Count, m: Count):\n    return n * m\n"
+        "square = lambda n: times(n, n)\ndef work(n: OnlyForTypeCheckers):\n    yield Pair(n, square(n))\n"
     )
     spec = importlib.util.spec_from_file_location(f"unusual_prefix_{start_method}_dag", tmp_path / "dag.py")
     module = importlib.util.module_from_spec(spec)
