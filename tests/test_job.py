@@ -60,6 +60,15 @@ def test_history_is_seen_however_it_is_spelt():
         assert [blob.name for blob in task_of(function).inputs if blob.history] == list("abcd")
 
 
+def test_history_is_seen_in_aliases_and_beside_names_that_only_a_type_checker_knows():
+    source = (
+        "type Losses = Past[float]\ntype Of[T] = Past[T] | Unknown\ntype Tree = list[Tree] | Unknown\n"
+        "def lazy(a: Past | Unknown, b: Unknown | Past[float], c: Losses, d: Of[int], e: Tree, f: Unknown): ..."
+    )
+    exec(compile(source, "job.py", "exec", dont_inherit=True), scope := {"Past": Past})
+    assert [blob.name for blob in task_of(scope["lazy"]).inputs if blob.history] == list("abcd")
+
+
 def test_what_a_partial_fixes_is_no_input():
     def train(first, model, rate): ...
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 import typing
-from annotationlib import Format
+from annotationlib import Format, ForwardRef, call_evaluate_function
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
@@ -150,18 +150,19 @@ def _fill(call: Call, signature: inspect.Signature, inputs: Inputs | None) -> No
         call.problems.append(f"{label} has no parameter for {', '.join(map(repr, surplus))}; add one or drop the value")
 
 
-def _is_history(annotation: Any, function: Any) -> bool:
-    if annotation is Parameter.empty:
-        return False
-    annotation = getattr(annotation, "__forward_arg__", annotation)
+def _is_history(annotation: Any, function: Any, aliases: tuple[Any, ...] = ()) -> bool:
+    """`aliases` are those that it is part of, since an alias may name itself."""
+    if isinstance(annotation, ForwardRef):
+        annotation = annotation.evaluate(format=Format.STRING)
     if isinstance(annotation, str):  # never evaluated: it may name what only a type checker imports
         scope = getattr(plain_function(function), "__globals__", {})
-        return any(_names_history(name, scope) for name in re.findall(r"[\w.]+", annotation))
-    parts = (typing.get_origin(annotation), *typing.get_args(annotation))
-    return annotation is History or any(part is not None and _is_history(part, function) for part in parts)
-
-
-def _names_history(name: str, scope: Mapping[str, Any]) -> bool:
-    if name in scope:
-        return not isinstance(scope[name], str) and _is_history(scope[name], None)
-    return name.rpartition(".")[2] == "History"
+        names = re.findall(r"[\w.]+", annotation)
+        if any(name not in scope and name.rpartition(".")[2] == "History" for name in names):
+            return True
+        parts = [scope[name] for name in names if name in scope and not isinstance(scope[name], str)]
+    elif isinstance(annotation, typing.TypeAliasType) and annotation not in aliases:
+        function, aliases = annotation.evaluate_value, (*aliases, annotation)
+        parts = [call_evaluate_function(function, Format.FORWARDREF)]
+    else:
+        parts = [typing.get_origin(annotation), *typing.get_args(annotation)]
+    return annotation is History or any(part is not None and _is_history(part, function, aliases) for part in parts)

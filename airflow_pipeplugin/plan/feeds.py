@@ -4,6 +4,7 @@ They are found in the pipes that it is given or names, and in its own `Blob("nam
 """
 
 import ast
+import dis
 import os
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -61,7 +62,10 @@ def _sources_in_body(function: FunctionType, constants: Mapping[str, Any]) -> It
 def _known_values(function: FunctionType, constants: Mapping[str, Any]) -> Mapping[str, Any]:
     """What the function's names stand for before it runs. A local stands for None."""
     code = function.__code__
-    own: dict[str, Any] = dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars)
+    names = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    if names.intersection(code.co_names):  # a comprehension's variable is listed too, and hides no global outside it
+        names -= {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"}
+    own: dict[str, Any] = dict.fromkeys(names)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the enclosing function has yet to set it
             own[name] = cell.cell_contents

@@ -21,6 +21,10 @@ def pipe_in_a_global(ctx):
     return list(ctx.feed(CORPUS))
 
 
+def pipe_in_a_global_whose_name_a_comprehension_uses(ctx):
+    return [CORPUS for CORPUS in ctx.feed(CORPUS)]  # noqa: C416
+
+
 def split_in_a_global(ctx):
     return list(ctx.feed(SPLITS["everything"]))
 
@@ -41,6 +45,7 @@ def given_pipe(ctx, pipe):
     [
         Op(blob_in_the_body, outputs="seen"),
         Op(pipe_in_a_global, outputs="seen"),
+        Op(pipe_in_a_global_whose_name_a_comprehension_uses, outputs="seen"),
         Op(split_in_a_global, outputs="seen"),
         Op(with_closure(CORPUS), outputs="seen"),
         Op(given_pipe, outputs="seen", pipe=CORPUS),
