@@ -29,7 +29,7 @@ from airflow_pipeplugin.steps import Loop, Op
 RATE = 0.1
 TOKEN = "first-secret"
 WORDS = {"a", "the", "of", frozenset({"x", "y"})}
-TABLE = {"scale": np.arange(3), "where": Path("one"), "names": {"b", "c", "d"}}
+TABLE = {"scale": np.arange(3), "where": Path("one"), "names": {"b", "c", "d"}, "kinds": int | bytes}
 SPACES = re.compile(" +").sub
 LOCK, LOG, GENERATOR = threading.Lock(), logging.getLogger("x"), np.random.default_rng()
 UNREACHED = 1
@@ -111,6 +111,7 @@ def fingerprint(tmp_path, monkeypatch):
         ('"the"', '"an"'),
         ("np.arange(3)", "np.arange(4)"),
         ('Path("one")', 'Path("two")'),
+        ("int | bytes", "int | float"),
         ('" +"', '" *"'),
         ('"fast"', '"quick"'),
         ("return 2", "return 3"),
@@ -247,6 +248,8 @@ build(COUNT)
         ("", "rows, workers=int(os.environ['WORKERS'])", True),
         ("param", "rows, workers=param", True),
         ("count=COUNT", "rows, workers=count", True),
+        ("count=COUNT, most=4", "rows, batches=most, workers=count", True),
+        ("size=1, data=(1, 2, 3, 4)", "Loader(data, size, num_workers=COUNT_OF_THIS_ATTEMPT)", True),
         ("", "Loader([1, 2, 3, 4], num_workers=COUNT, shuffle=True)", True),
         ("", "rows, workers=COUNT, batches=4 + COUNT", False),
         ("param", "rows.take(4 + param), workers=param", False),

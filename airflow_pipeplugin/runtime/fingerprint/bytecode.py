@@ -2,6 +2,7 @@
 
 import dis
 import os
+import re
 import sys
 import sysconfig
 from dataclasses import dataclass, field
@@ -38,13 +39,12 @@ class Reading:
 def read(code: CodeType, reading: Reading | None = None) -> Reading:
     reading = reading or Reading()
     reading.steps += [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], code.co_exceptiontable]
-    instructions = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+    instructions = [part for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG" for part in _parts(op)]
     counts = worker_counts(code, instructions)
     for at, op in enumerate(instructions):
         argument = code.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argval
         if op.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_FROM_DICT_OR_DEREF", "STORE_FAST")):
-            names = argument if isinstance(argument, tuple) else [argument]
-            (reading.in_worker_counts if at in counts else reading.variables).update(names)
+            (reading.in_worker_counts if at in counts else reading.variables).add(argument)
         if at in counts:
             continue
         if isinstance(argument, CodeType):
@@ -62,6 +62,17 @@ def read(code: CodeType, reading: Reading | None = None) -> Reading:
             members = instructions[at - 1].argval or ()
             reading.imports += [module, *(f"{module}{argument and '.'}{member}" for member in members)]
     return reading
+
+
+def _parts(op: dis.Instruction) -> list[dis.Instruction]:
+    """Two loads or stores of locals may be compiled to one instruction, although they serve different arguments."""
+    if op.opcode not in dis.haslocal or not isinstance(op.argval, tuple):
+        return [op]
+    kinds = re.findall(r"(?:LOAD|STORE)_FAST", op.opname)
+    return [
+        op._replace(opname=kind, opcode=dis.opmap[kind], argval=name, label=label)
+        for kind, name, label in zip(kinds, op.argval, (op.label, None), strict=True)
+    ]
 
 
 def is_users(module: str | None, file: str | None = None) -> bool:
