@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from glob import glob
 from typing import Any
 
+from benchmarks.contenders import hide
 from benchmarks.contenders.prepare import WORKERS, clean, clean_table, keep
 
 
@@ -31,17 +32,15 @@ def in_forks(work: Callable[[int], None]) -> Iterator[None]:
 def prepare(source: str, out: str, variant: str = "") -> None:
     """Each process decodes its own files, calls the functions and writes one Parquet file, which it does not sync."""
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
+    hide("pandas")
     import msgspec
     import pyarrow as pa
     import pyarrow.json
     import pyarrow.parquet as pq
 
-    from airflow_pipeplugin.data.sinks.no_pandas import without_pandas
-
     def with_dicts(data: bytes) -> Any:
         records = msgspec.json.Decoder().decode_lines(data)
-        with without_pandas():
-            return pa.Table.from_pylist([clean(record) for record in records if keep(record)])
+        return pa.Table.from_pylist([clean(record) for record in records if keep(record)])
 
     def with_arrow(data: bytes) -> Any:
         options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data))
@@ -114,6 +113,7 @@ def set_checkpoint(kind: str, out: str) -> dict[str, float]:
 
 def plain_map(source: str, kind: str, out: str) -> None:
     """One process, with the standard library's readers and pyarrow's writer."""
+    hide("pandas")
     import csv
     import gzip
     import json

@@ -4,6 +4,8 @@ import os
 from glob import glob
 from typing import Any
 
+from benchmarks.contenders import hide
+
 WORKERS = 2
 
 
@@ -35,6 +37,7 @@ def clean_table(table: Any) -> Any:
 
 
 def ours(source: str, out: str, variant: str = "") -> None:
+    hide("pandas")
     from airflow_pipeplugin import read_jsonl
 
     pipe = read_jsonl(source)
@@ -48,6 +51,7 @@ def ours(source: str, out: str, variant: str = "") -> None:
 
 def hf_datasets(source: str, out: str) -> None:
     """Streaming in two processes, with the filter and the map as one batched function: its fastest form."""
+    hide("torch")
     from multiprocessing import get_context
 
     import datasets
@@ -73,8 +77,12 @@ def _hf_stream(files: list[str], path: str) -> None:
 
 def hf_datasets_cached(source: str, out: str) -> None:
     """The usual form: load into its Arrow cache, map in two processes, export."""
+    hide("torch")
+    from multiprocessing import set_start_method
+
     import datasets
 
+    set_start_method("fork")
     datasets.disable_progress_bars()
     loaded = _hf_json(datasets, sorted(glob(f"{source}/*")), cache_dir=f"{out}/cache", num_proc=WORKERS)
     result = loaded.map(_clean_columns, batched=True, remove_columns=loaded.column_names, num_proc=WORKERS)
@@ -92,6 +100,7 @@ def _clean_columns(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
 
 
 def daft(source: str, out: str, variant: str = "") -> None:
+    hide("pandas", "ray")
     import daft
     from daft import DataType, col
 
@@ -123,6 +132,7 @@ def daft(source: str, out: str, variant: str = "") -> None:
 
 
 def datatrove(source: str, out: str) -> None:
+    hide("pandas", "ray")
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.writers import ParquetWriter
@@ -144,6 +154,7 @@ def datatrove(source: str, out: str) -> None:
 
 
 def ray_data(source: str, out: str) -> None:
+    hide("torch")
     # Ray asks the cloud metadata services who it runs on, even with usage reports off, unless it finds this file.
     os.environ["HOME"] = out
     with open(f"{out}/ray_bootstrap_config.yaml", "w") as file:

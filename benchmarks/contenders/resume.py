@@ -7,6 +7,8 @@ from glob import glob
 from itertools import islice
 from typing import Any
 
+from benchmarks.contenders import hide
+
 
 class StoppedError(Exception):
     pass
@@ -49,6 +51,7 @@ def time_resume(make: Callable[[], Any], position: int) -> dict[str, Any]:
 
 
 def hf_streaming(source: str, position: int, **options: Any) -> dict[str, Any]:
+    hide("torch")
     from datasets import load_dataset
 
     files = sorted(glob(f"{source}/*"))

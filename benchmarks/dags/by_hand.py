@@ -8,6 +8,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG, LoopDecision, task, task_group
 
+from benchmarks.contenders import hide
 from benchmarks.contenders.prepare import WORKERS
 from benchmarks.contenders.training import BATCH, EPOCHS, MARKS, featurize_file, prepare_file, step
 
@@ -17,6 +18,7 @@ def folder_of(run_id):
 
 
 def in_pool(function, *arguments):
+    hide("pandas")
     with ProcessPoolExecutor(WORKERS, mp_context=get_context("fork")) as pool:
         return list(pool.map(function, *arguments))
 
