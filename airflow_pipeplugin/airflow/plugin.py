@@ -33,8 +33,13 @@ class Preloader:
     @hookimpl
     def on_starting(self, component: object) -> None:
         if hasattr(type(component), "job_type"):  # a service, which is only half built yet, and not a task
-            for module in PRELOADED:
-                import_module(f"airflow_pipeplugin.{module}")
+            from multiprocessing import forkserver
+
+            modules = [import_module(f"airflow_pipeplugin.{name}").__name__ for name in PRELOADED]
+            # LocalExecutor's workers come from Python's fork server, whose list has no public getter.
+            others = getattr(forkserver._forkserver, "_preload_modules", None)
+            if others is not None:
+                forkserver.set_forkserver_preload([*others, *modules])
 
 
 class PipePlugin(AirflowPlugin):

@@ -40,6 +40,19 @@ assert "airflow_pipeplugin.job" in sys.modules and "pyarrow" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_the_fork_server_imports_the_package_once_for_all_tasks_beside_what_it_was_told_to():
+    script = """
+import multiprocessing
+from airflow.jobs.job import Job
+multiprocessing.set_forkserver_preload(["colorsys"])
+Job()
+with multiprocessing.get_context("forkserver").Pool(1) as pool:
+    loaded = pool.apply(eval, ["set(__import__('sys').modules)"])
+assert {"colorsys", "airflow_pipeplugin.airflow.attempt"} <= loaded and "pyarrow" not in loaded
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_connection_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_LABELS", "postgres://reader:hunter22@127.0.0.1:5432/labels")
     found = connections.connection("labels")
