@@ -11,7 +11,7 @@ HEADER = "| work | tool | median | range | against ours | also |\n|---|---|---|-
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.3g} s" if round(seconds, 3) >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 def table_rows(title: str, row: dict[str, dict[str, Any]]) -> str:
