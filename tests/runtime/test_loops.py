@@ -63,3 +63,9 @@ def test_a_comprehension_does_not_assign_to_the_variable_of_a_loop():
 def test_a_docstring_leaves_the_checksum_as_it_is():
     plain, documented, edited = (compiled(f"    {line}\n    return a(0.5)") for line in ("", "'Adds up.'", "a = b"))
     assert sites.checksum(plain) == sites.checksum(documented) != sites.checksum(edited)
+
+
+def test_only_the_call_of_a_consumer_collects():
+    code = compiled("    list(a())\n    functools.reduce(b, a)\n    sum(a).train()")
+    calls = [at for at, op in instructions(code).items() if op.opname == "CALL"]
+    assert [loops.collects(code, at) for at in calls] == [False, True, True, True, False]

@@ -400,6 +400,19 @@ def checkpoints_in_comprehensions(ctx):
     return [draw(step) for step in range(state.step, 3)], sum(draw(step) for step in range(state.step, 6))
 
 
+def checkpoints_in_what_built_ins_call(ctx):
+    state = ctx.resume(step=0)
+
+    def draw(step):
+        state.step = step + 1
+        ctx.checkpoint()
+        return random.random()
+
+    listed, later = list(map(draw, range(state.step, 2))), map(draw, range(state.step, 4))
+    listed.extend(later)
+    return listed, [*map(draw, range(state.step, 6))]
+
+
 def feeds_that_something_else_counts(ctx):
     state = ctx.resume(seen=[])
     for record in islice(feed(ctx, 5), 2):
@@ -452,6 +465,7 @@ SHAPES = [
     an_own_loop_that_only_a_handler_leads_to,
     an_own_loop_that_a_handler_ends,
     checkpoints_in_comprehensions,
+    checkpoints_in_what_built_ins_call,
     feeds_that_something_else_counts,
     a_loader,
 ]

@@ -36,7 +36,7 @@ class Checkpoints:
 
     def visit(self, site: sites.Site, counters: dict[Any, int]) -> dict[str, Any] | None:
         """What a commit says of its place. None if a retry could not take up the work here."""
-        if any(loops.in_comprehension(*call) for call in site):  # what it has collected would be lost
+        if any(loops.collects(*call) for call in site):  # what it has collected would be lost
             return None
         path, turn = sites.path(site), _turn()
         loop = sites.loop_around(site, but_not=self._after_site)

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from airflow_pipeplugin.runtime.context.control_flow import instructions, predecessors, reached, successors
 
 _COLLECTING = {"LIST_APPEND", "SET_ADD", "MAP_ADD"}
+_UNPACKING = {"LIST_EXTEND", "SET_UPDATE", "UNPACK_SEQUENCE", "UNPACK_EX"}
+_CONSUMERS = {"all", "any", "deque", "dict", "extend", "fromiter", "frozenset", "join", "list", "max", "min", "reduce"}
+_CONSUMERS |= {"set", "sorted", "sum", "tuple"}
 
 
 class Loop(NamedTuple):
@@ -29,6 +32,15 @@ def around(code: CodeType, offset: int) -> list[Loop]:
 
 def in_comprehension(code: CodeType, offset: int) -> bool:
     return any(loop.is_comprehension for loop in around(code, offset))
+
+
+@cache
+def collects(code: CodeType, offset: int) -> bool:
+    """Whether an instruction is at work on a loop that is no statement: a comprehension, or `list(map(...))`."""
+    ops = instructions(code)
+    callees = [op.argval for op in ops.values() if op.opcode in dis.hasname and _begin_together(op, ops[offset])]
+    is_consumer = ops[offset].opname.startswith("CALL") and not _CONSUMERS.isdisjoint(callees[-1:])
+    return is_consumer or ops[offset].opname in _UNPACKING or in_comprehension(code, offset)
 
 
 def variables(code: CodeType, offset: int, verb: str) -> list[str]:
@@ -61,6 +73,12 @@ def may_leave_early(code: CodeType, offset: int) -> bool:
         return False
     rest = reached(successors(code), successors(code)[offset][:1], avoiding={loops[-1].head})
     return any(instructions(code)[at].opname == "RETURN_VALUE" for at in rest)
+
+
+def _begin_together(earlier: dis.Instruction, later: dis.Instruction) -> bool:
+    """In the source, as a call and what it calls do."""
+    starts = {op.positions and (op.positions.lineno, op.positions.col_offset) for op in (earlier, later)}
+    return earlier.offset < later.offset and len(starts) == 1
 
 
 def _variables(op: dis.Instruction, verb: str) -> list[str]:
