@@ -67,13 +67,21 @@ def limit_threads(threads: int) -> None:
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     threads = min(threads, int(wanted) or threads) if wanted.isdecimal() else threads
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
-    for library in _native_pools(len(sys.modules)):
-        if library.num_threads > threads:
-            library.set_num_threads(threads)
-            # OpenBLAS has now restarted its threads, which would spin for a while. It starts them again when needed.
-            getattr(library.dynlib, "blas_thread_shutdown_", lambda: None)()
+    too_wide = [library for library in _native_pools(len(sys.modules)) if library.num_threads > threads]
+    for library in too_wide:
+        library.set_num_threads(threads)
+    if any(library.internal_api == "openblas" for library in too_wide):
+        _stop_blas_threads()
     after_import("torch", "threads", lambda torch: torch.set_num_threads(threads))
     after_import("pyarrow", "threads", lambda pyarrow: pyarrow.set_cpu_count(threads))
+
+
+def _stop_blas_threads() -> None:
+    """Given a limit, OpenBLAS starts a thread for each core, and they spin for 0.1 s. Only a fork makes it end them."""
+    libc = ctypes.PyDLL(None)  # os.fork would run the user's hooks
+    if (pid := libc.fork()) == 0:
+        os._exit(0)
+    libc.waitpid(pid, None, 0)
 
 
 @lru_cache(maxsize=1)

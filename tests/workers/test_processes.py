@@ -124,3 +124,22 @@ def test_thread_pools_are_limited_and_generators_seeded_also_in_libraries_that_a
         say("torch" in sys.modules or "numpy" in sys.modules)
     """
     assert output_of(script) == ["1", "5", "True", "5", "False"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_worker_has_no_blas_threads_until_it_needs_them(threads):
+    script = f"""
+        import numpy as np, threading, threadpoolctl
+        def work(_):
+            say(len(os.listdir("/proc/self/task")) - threading.active_count())
+            say(threadpoolctl.threadpool_info()[0]["num_threads"])
+            say((np.ones((500, 500)) @ np.ones((500, 500))).min())
+            yield
+        threadpoolctl.threadpool_limits(4)
+        os.environ.pop("OMP_NUM_THREADS", None)
+        os.process_cpu_count = lambda: {threads}
+        with Pool(lambda: work, workers=1, seed=0) as pool:
+            list(pool.stream([0]))
+    """
+    assert output_of(script) == ["0", str(threads), "500.0"]
