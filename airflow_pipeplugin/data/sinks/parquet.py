@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
 from airflow_pipeplugin.data.block import Block, Record, RecordError
@@ -15,12 +13,12 @@ from airflow_pipeplugin.data.sinks.base import Encoded, Pieces
 from airflow_pipeplugin.data.sinks.schema import conform, load_schema, narrow
 from airflow_pipeplugin.data.sinks.splice import splice
 from airflow_pipeplugin.data.sinks.staging import Staged
-from airflow_pipeplugin.data.sinks.widening import ColumnError, first_row, is_list, widen_schema
+from airflow_pipeplugin.data.sinks.table_bytes import open_parquet, schema_in, table_in, to_parquet, to_stream
+from airflow_pipeplugin.data.sinks.widening import ColumnError, first_row, widen_schema
 from airflow_pipeplugin.state.storage import Storage
 
 _TINY_BYTES = 64 << 10  # in memory; below this, a block makes too small a row group
 _ROW_GROUP_BYTES = 4 << 20  # for row groups that are encoded again
-_LONG_VALUE_BYTES = 128
 _RECORDS_AT_ONCE = 1024
 
 
@@ -28,36 +26,14 @@ def encode(block: Block) -> Encoded:
     table = block.table()
     if repeated := [name for name, count in Counter(table.column_names).items() if count > 1]:
         raise ColumnError(repeated[0], "is there twice. Give each column its own name.").at(block.place(0))
+    # A table that we have built shares no buffer, and suits Parquet if its schema does.
+    built = isinstance(block.data, list)
+    tiny = (table.get_total_buffer_size() if built else table.nbytes) < _TINY_BYTES
     try:
-        data = _to_bytes(table)
+        data = to_stream(table, block.place) if tiny and built else to_parquet(table)
     except pa.ArrowNotImplementedError as error:
         raise RecordError(f"{block.place(0)}: Parquet cannot store this record ({error}).") from None
-    layout = xxh3_64_intdigest(table.schema.serialize())
-    return Encoded(data, layout, table.nbytes < _TINY_BYTES)
-
-
-def _to_bytes(table: pa.Table) -> bytes:
-    # Whatever else a table's schema says would make parts differ.
-    schema = padding.padded(pa.schema(zip(table.column_names, table.schema.types, strict=True)))
-    table = pa.table(conform(table, schema).columns, schema=schema)
-    # Dictionaries and statistics cost time on documents, and gain nothing there.
-    short = [
-        leaf
-        for field, column in zip(table.schema, table.columns, strict=True)
-        if pa.types.is_nested(field.type) or column.nbytes <= _LONG_VALUE_BYTES * len(table)
-        for leaf in _leaves(field.name, field.type)
-    ]
-    file = pa.BufferOutputStream()
-    pq.write_table(table, file, use_dictionary=short, write_statistics=short, write_page_index=False)
-    return bytes(file.getvalue())
-
-
-def _leaves(path: str, kind: pa.DataType) -> list[str]:
-    if is_list(kind):
-        return _leaves(f"{path}.list.element", kind.value_type)
-    if pa.types.is_struct(kind):
-        return [leaf for field in kind for leaf in _leaves(f"{path}.{field.name}", field.type)]
-    return [path]
+    return Encoded(data, xxh3_64_intdigest(table.schema.serialize()), tiny)
 
 
 def common_schema(staged: Staged, earlier: bytes) -> bytes:
@@ -65,11 +41,11 @@ def common_schema(staged: Staged, earlier: bytes) -> bytes:
     for index, part in enumerate(staged.parts):
         if part.layout not in seen:
             seen.add(part.layout)
-            file = _open(staged.read(index))
+            data = staged.read(index)
             try:
-                schema = widen_schema(schema, padding.unpadded(file.schema_arrow))
+                schema = widen_schema(schema, padding.unpadded(schema_in(data)))
             except ColumnError as error:
-                raise error.at(staged.place(index, first_row(file.read(), error.column))) from None
+                raise error.at(staged.place(index, first_row(table_in(data), error.column))) from None
     return bytes(schema.serialize()) if schema else b""
 
 
@@ -80,10 +56,10 @@ def join(staged: Staged, indexes: range, schema: bytes) -> Pieces:
     def fit(index: int) -> bytes | pa.Table:
         part, data = staged.parts[index], staged.read(index)
         if part.layout not in fitting:
-            fitting[part.layout] = _open(data).schema_arrow == stored
-        if fitting[part.layout] and (not part.tiny or len(indexes) == 1):
+            fitting[part.layout] = schema_in(data) == stored
+        if fitting[part.layout] and not part.tiny:
             return data
-        return conform(_open(data).read(use_threads=False), stored, partial(staged.place, index))
+        return conform(table_in(data), stored, partial(staged.place, index))
 
     return splice(_encoded(map(fit, indexes), stored))
 
@@ -102,14 +78,14 @@ def _encoded(pieces: Iterable[bytes | pa.Table], schema: pa.Schema) -> Iterator[
         empty = False
         if not isinstance(piece, bytes):
             waiting.append(piece)
-            size += piece.nbytes
+            size += piece.get_total_buffer_size()
         if waiting and (isinstance(piece, bytes) or size >= _ROW_GROUP_BYTES):
-            yield _to_bytes(pa.concat_tables(waiting))
+            yield to_parquet(pa.concat_tables(waiting))
             waiting, size = [], 0
         if isinstance(piece, bytes):
             yield piece
     if waiting or empty:
-        yield _to_bytes(pa.concat_tables(waiting) if waiting else pa.Table.from_batches([], schema))
+        yield to_parquet(pa.concat_tables(waiting) if waiting else pa.Table.from_batches([], schema))
 
 
 def records(folder: Storage, names: list[str], schema: bytes) -> Iterator[Record]:
@@ -132,10 +108,6 @@ def schema_of(folder: Storage, names: list[str], schema: bytes) -> pa.Schema:
 def _tables(folder: Storage, names: list[str]) -> Iterator[pa.Table]:
     for name in names:
         with folder.open(name) as source:
-            file = _open(source)
+            file = open_parquet(source)
             for group in range(file.num_row_groups):
                 yield file.read_row_group(group, use_threads=False)
-
-
-def _open(source: bytes | IO[bytes]) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source, pre_buffer=False)

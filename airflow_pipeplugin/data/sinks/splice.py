@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_MAGIC = b"PAR1"
+MAGIC = b"PAR1"
 _TRUE, _FALSE, _BYTE, _INT16, _INT32, _INT64, _DOUBLE, _BINARY, _LIST = range(1, 10)
 _STRUCT = 12
 
@@ -20,21 +20,21 @@ _NO_SHIFTS: _Shifts = {}
 def splice(files: Iterable[bytes]) -> Iterator[bytes | memoryview]:
     """The pieces of one file that holds the rows of all."""
     merged, written = None, 0
-    yield _MAGIC
+    yield MAGIC
     for file in files:
         start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
         footer = _shift(file[start:-8], written, merged.num_row_groups if merged else 0)
-        metadata = pq.read_metadata(pa.BufferReader(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC))
+        metadata = pq.read_metadata(pa.BufferReader(MAGIC + footer + len(footer).to_bytes(4, "little") + MAGIC))
         if merged is None:
             merged = metadata
         else:
             merged.append_row_groups(metadata)
-        yield memoryview(file)[len(_MAGIC) : start]
-        written += start - len(_MAGIC)
+        yield memoryview(file)[len(MAGIC) : start]
+        written += start - len(MAGIC)
     assert merged is not None
     ending = pa.BufferOutputStream()
     merged.write_metadata_file(ending)
-    yield memoryview(ending.getvalue())[len(_MAGIC) :]
+    yield memoryview(ending.getvalue())[len(MAGIC) :]
 
 
 def _shift(footer: bytes, size: int, groups: int) -> bytes:

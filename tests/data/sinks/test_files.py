@@ -100,7 +100,7 @@ def test_tiny_parts_become_one_file_with_one_row_group(tmp_path):
 def test_large_parts_are_joined_without_being_encoded_again_or_held_in_memory(tmp_path, monkeypatch):
     parts = Storage.at(tmp_path)
     staged = stage(ParquetSink(), [documents(100, 100 * n) for n in range(40)], parts)
-    monkeypatch.delattr(parquet, "_to_bytes")
+    monkeypatch.delattr(parquet, "to_parquet")
     tracemalloc.start()
     try:
         dataset = publish.publish(ParquetSink(), staged, [], Setting(parts=parts))

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_pipeplugin.data.block import RecordError
+from airflow_pipeplugin.data.sinks import parquet
 from airflow_pipeplugin.data.sinks.base import ParquetSink
 from airflow_pipeplugin.data.sinks.schema import concat, to_table
 from tests.support.sinks import write
@@ -21,8 +22,11 @@ from tests.support.sinks import write
 NOON = datetime(2026, 3, 1, 12, 0, 0, 5)
 
 
-@pytest.fixture(params=["in one part", "in separate parts"])
-def write_column(request, tmp_path):
+@pytest.fixture(params=["in one part", "in separate parts", "in large parts"])
+def write_column(request, tmp_path, monkeypatch):
+    if request.param == "in large parts":
+        monkeypatch.setattr(parquet, "_TINY_BYTES", 0)
+
     def write_values(values):
         records = [{"v": value} for value in values]
         chunks = [records] if request.param == "in one part" else [[record] for record in records]
@@ -105,6 +109,21 @@ def test_pandas_values_keep_their_nanoseconds_and_nulls(write_column):
     dataset = write_column([{"at": NOON, "took": pd.NA}, fine, {"at": pd.NaT, "took": timedelta(1)}])
     expected = [{"at": NOON, "took": None}, fine, {"at": None, "took": timedelta(1)}]
     assert [record["v"] for record in dataset] == expected
+
+
+def test_a_tiny_part_may_be_of_any_depth_that_a_large_one_may(tmp_path):
+    value = 1
+    for depth in range(95):
+        value = {"a": value}
+        if depth > 55:
+            assert list(write(ParquetSink(), [[{"v": value}]], tmp_path)) == [{"v": value}]
+
+
+def test_the_schema_does_not_depend_on_the_size_of_parts(tmp_path):
+    record = {"at": np.datetime64("2026-03-01T12:00:01"), "turns": [{"ids": [1]}], "none": {}, "text": "x" * 100}
+    tiny, large = (write(ParquetSink(), [[record] * count], tmp_path / str(count)) for count in (1, 1000))
+    assert tiny.schema.serialize() == large.schema.serialize()
+    assert list(tiny) * 1000 == list(large)
 
 
 @pytest.mark.parametrize(("wrap", "deepest"), [(lambda value: [value], 48), (lambda value: {"a": value}, 95)])
@@ -217,6 +236,7 @@ def test_writing_imports_no_pandas_and_leaves_pyarrow_able_to_use_it(tmp_path):
     pytest.importorskip("pandas")
     script = f"""
 import sys, numpy as np, pyarrow as pa
+from airflow_pipeplugin.data.sinks import parquet
 from airflow_pipeplugin.data.sinks.base import ParquetSink
 from tests.support.sinks import write
 chunks = [[{{"a": 1, "ids": np.arange(3), "m": {{}}}}], [{{"a": 0.5, "late": "x"}}]]
