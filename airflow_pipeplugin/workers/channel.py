@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from airflow_pipeplugin.workers.packing import Packed, Packer, quickened, unpack
-from airflow_pipeplugin.workers.protocol import Message
+from airflow_pipeplugin.workers.protocol import Message, flattened, rebuilt
 from airflow_pipeplugin.workers.slots import IncomingSlots, OutgoingSlots
 
 # A frame starts with a slot's number, or one of these two, and the length of the message.
@@ -40,7 +40,7 @@ class Channel:
     def send(self, message: Message) -> None:
         """Sending to a process that has gone does nothing: `receive` will tell."""
         parts: list[Any] = []
-        quickened(self._pickler)(SimpleNamespace(write=parts.append), protocol=5).dump(message)
+        quickened(self._pickler)(SimpleNamespace(write=parts.append), protocol=5).dump(flattened(message))
         parts = [pickle.PickleBuffer(part).raw() for part in parts]
         size = sum(map(len, parts))
         with self._lock:
@@ -61,10 +61,7 @@ class Channel:
             slot, size = _FRAME.unpack(frame)
             if slot != _NEW_SLOT:
                 span = (slot, size)
-                message: Message = (
-                    pickle.loads(self._socket.recv(size)) if slot == _INLINE else self._incoming.load(span)
-                )
-                return message
+                return rebuilt(*pickle.loads(self._socket.recv(size)) if slot == _INLINE else self._incoming.load(span))
             if not descriptors:
                 raise OSError("Could not receive shared memory: this process has too many open files (see ulimit -n)")
             self._incoming.add(descriptors[0])

@@ -116,6 +116,16 @@ class Log(Message):
     record: dict[str, Any]
 
 
+def flattened(message: Message) -> tuple[Any, ...]:
+    """To pickle a class, and again to unpickle it, Python goes through the import system."""
+    return type(message).__name__, *msgspec.structs.astuple(message)
+
+
+def rebuilt(kind: str, *fields: Any) -> Message:
+    message: Message = globals()[kind](*fields)
+    return message
+
+
 _REPLIES: dict[type[Message], tuple[type[Message], ...]] = {
     Epoch: (Done,),
     Terminate: (Done,),
