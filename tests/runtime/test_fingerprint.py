@@ -30,6 +30,7 @@ RATE = 0.1
 TOKEN = "first-secret"
 WORDS = {"a", "the", "of", frozenset({"x", "y"})}
 TABLE = {"scale": np.arange(3), "where": Path("one"), "names": {"b", "c", "d"}, "kinds": int | bytes}
+type Tree[T] = T | tuple[Tree[T], ...] | OnlyForCheckers
 SPACES = re.compile(" +").sub
 LOCK, LOG, GENERATOR = threading.Lock(), logging.getLogger("x"), np.random.default_rng()
 UNREACHED = 1
@@ -75,7 +76,7 @@ def train(ctx):
     from fingerprinted_lazy import SIZE
     # a comment
     with LOCK:
-        LOG.info(SPACES(TOKEN, ""), WORDS, TABLE, GENERATOR, Mode.FAST, CONFIG.twice, LOADER, job.name, SIZE)
+        LOG.info(SPACES(TOKEN, ""), WORDS, TABLE, GENERATOR, Mode.FAST, CONFIG.twice, LOADER, job.name, SIZE, Tree[int])
     return [helpers.clip(cached(ping(RATE))) for _ in range(8)]
 '''
 
@@ -112,6 +113,7 @@ def fingerprint(tmp_path, monkeypatch):
         ("np.arange(3)", "np.arange(4)"),
         ('Path("one")', 'Path("two")'),
         ("int | bytes", "int | float"),
+        ("T | tuple[", "T | list["),
         ('" +"', '" *"'),
         ('"fast"', '"quick"'),
         ("return 2", "return 3"),

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from types import BuiltinMethodType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, get_args, get_origin
+from typing import Any, TypeAliasType, get_args, get_origin
 
 import xxhash
 
@@ -193,6 +193,8 @@ def _wrapped(value: Any) -> list[Any] | None:
         return [value.func, value.args, value.keywords]
     if origin := get_origin(value):  # such as `int | str`, or `Box[int]`
         return [origin, get_args(value)]
+    if isinstance(value, TypeAliasType):  # by its code, as it may name what is imported only for type checkers
+        return [value.evaluate_value]
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, property):
