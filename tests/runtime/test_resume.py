@@ -389,7 +389,7 @@ def an_own_loop_that_a_handler_ends(ctx):
     return state.total
 
 
-def checkpoints_in_comprehensions(ctx):
+def drawing_steps(ctx):
     state = ctx.resume(step=0)
 
     def draw(step):
@@ -397,17 +397,16 @@ def checkpoints_in_comprehensions(ctx):
         ctx.checkpoint()
         return random.random()
 
+    return state, draw
+
+
+def checkpoints_in_comprehensions(ctx):
+    state, draw = drawing_steps(ctx)
     return [draw(step) for step in range(state.step, 3)], sum(draw(step) for step in range(state.step, 6))
 
 
 def checkpoints_in_what_built_ins_call(ctx):
-    state = ctx.resume(step=0)
-
-    def draw(step):
-        state.step = step + 1
-        ctx.checkpoint()
-        return random.random()
-
+    state, draw = drawing_steps(ctx)
     listed, later = list(map(draw, range(state.step, 2))), map(draw, range(state.step, 4))
     listed.extend(later)
     return listed, [*map(draw, range(state.step, 6))]
