@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from glob import glob
+from itertools import cycle, islice
 from typing import Any
 
 from benchmarks.contenders import hide
@@ -80,13 +81,14 @@ def feed(kind: str, batches: int) -> dict[str, float]:
     values, labels = numpy_collate([samples[index] for index in range(BATCH)])
 
     def work(rank: int) -> None:
+        buffers = cycle([np.empty_like(values), np.empty_like(values)])  # one to fill while the other is being read
         for number in range(rank, batches, WORKERS):
             random.seed(number), np.random.seed(number), torch.default_generator.manual_seed(number)
             items = [samples[index] for index in order[number].tolist()]
             if kind == "small":
                 joined_collate(items)
             else:
-                np.stack([value for value, _ in items], out=values)
+                np.stack([value for value, _ in items], out=next(buffers))
 
     start = time.perf_counter()
     order = np.random.default_rng(0).permutation(len(samples)).reshape(-1, BATCH)
@@ -117,7 +119,6 @@ def plain_map(source: str, kind: str, out: str) -> None:
     import csv
     import gzip
     import json
-    from itertools import islice
 
     import pyarrow as pa
     import pyarrow.parquet as pq
