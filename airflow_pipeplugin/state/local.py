@@ -7,7 +7,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from airflow_pipeplugin.state.errors import StorageError
@@ -59,6 +59,20 @@ class LocalStorage(Storage):
         for name in (*names, ""):
             with suppress(FileNotFoundError):
                 _sync(self._path(name))
+
+    def write_nameless(self, data: Data) -> BinaryIO:
+        if sys.platform != "linux":
+            raise NotImplementedError
+        _make_folder(self.url)
+        with ExitStack() as on_failure:
+            file = on_failure.enter_context(open(os.open(self.url, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb"))
+            _write(_path_of(file), data, durable=True)
+            on_failure.pop_all()
+        return file
+
+    def give_name(self, nameless: BinaryIO, name: str) -> None:
+        os.link(_path_of(nameless), self._path(name), follow_symlinks=True)
+        self.make_durable(name)
 
     def copy_to(self, name: str, other: Storage, other_name: str) -> None:
         if not isinstance(other, LocalStorage):
@@ -125,6 +139,10 @@ class LocalStorage(Storage):
         while os.path.lexists(path):
             with suppress(FileNotFoundError):  # someone else is deleting it too
                 shutil.rmtree(path)
+
+
+def _path_of(file: BinaryIO) -> str:
+    return f"/proc/self/fd/{file.fileno()}"
 
 
 def _children(folder: str) -> list[str]:

@@ -102,6 +102,13 @@ class Storage(ABC):
         """The hidden files in this folder that are being written, or whose writer was killed, with their aims."""
         return {}
 
+    def write_nameless(self, data: Data) -> BinaryIO:
+        """A durable file that is gone once it is closed, unless it gets a name. Only some disks of Linux have those."""
+        raise NotImplementedError
+
+    def give_name(self, nameless: BinaryIO, name: str) -> None:
+        raise NotImplementedError
+
     def copy_to(self, name: str, other: Storage, other_name: str) -> None:
         """Make a file appear, whole, in another storage, replacing any of that name. On one disk it is a link."""
         other.write(other_name, self.read(name))

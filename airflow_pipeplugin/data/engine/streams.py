@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import astuple
 from functools import partial
 from math import prod
@@ -19,6 +20,7 @@ from airflow_pipeplugin.data.stream import Progress, Setting
 if TYPE_CHECKING:
     from airflow_pipeplugin.data.dataset import Dataset
     from airflow_pipeplugin.data.pipe import Pipe
+    from airflow_pipeplugin.data.sinks.ahead import Ahead
 
 log = logging.getLogger(__name__)
 
@@ -122,8 +124,7 @@ class Collecting:
         if output.result.value is not None:
             self.parts.append((output.result.files or output.item.position, output.result.value))
             if self.flow.finish.is_sink:
-                name, *_ = output.result.value
-                self._on_staged(name)
+                self._staged(output.result.value)
 
     def has_next(self) -> bool:
         return not self.flow.done
@@ -137,19 +138,40 @@ class Collecting:
     def close(self) -> None:
         self.flow.close()
 
+    def _staged(self, part: Any) -> None:
+        name, *_ = part
+        self._on_staged(name)
+
 
 class Writing(Collecting):
     def __init__(self, pipe: Pipe, setting: Setting, state: State | None) -> None:
+        from airflow_pipeplugin.data.sinks.ahead import Ahead
+
+        assert pipe.sink is not None
         self._assembly = Assembly(pipe, setting, state)
         super().__init__(self._assembly.flow(writing(pipe, setting), state["flow"] if state else None), setting, state)
+        self._ahead = Ahead(pipe.sink, setting)
+        self._passed_on = 0
 
     def state(self) -> State:
         return {**self._assembly.state(), **super().state()}
 
     def publish(self) -> Dataset:
         assert self.flow.done
-        self.close()
-        return publish(self._assembly, self.parts, self.rejected, self.flow.inlet.read_again)
+        with closing(self):
+            self.flow.close()
+            return publish(self._assembly, self.parts, self.rejected, self.flow.inlet.read_again, self._ahead)
+
+    def close(self) -> None:
+        with closing(self._ahead):
+            super().close()
+
+    def _staged(self, part: Any) -> None:
+        """Earlier attempts' parts are passed on only now, as workers had better be forked before a thread starts."""
+        super()._staged(part)
+        for _, each in self.parts[self._passed_on :]:
+            self._ahead.add(each)
+        self._passed_on = len(self.parts)
 
 
 def writing(pipe: Pipe, setting: Setting) -> Finish:
@@ -166,6 +188,7 @@ def publish(
     parts: Sequence[Part],
     rejected: Sequence[tuple[Any, ...]],
     read_again: Callable[[Position], Block],
+    ahead: Ahead | None = None,
 ) -> Dataset:
     from airflow_pipeplugin.data.sinks import publish as sinks
 
@@ -182,4 +205,4 @@ def publish(
     assert pipe.sink is not None
     assembly.remember()
     staged, bad = [part for _, part in parts], [Rejected(*fields) for fields in rejected]
-    return sinks.publish(pipe.sink, staged, bad, assembly.setting, add=pipe.remembers, locate=locate)
+    return sinks.publish(pipe.sink, staged, bad, assembly.setting, add=pipe.remembers, locate=locate, ahead=ahead)

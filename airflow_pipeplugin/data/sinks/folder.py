@@ -25,6 +25,7 @@ class Draft(NamedTuple):
 
     manifest: Manifest
     files: dict[str, Callable[[], Pieces]]
+    adopt: Callable[[str], bool]  # puts a file that was written ahead under this name, if there is one
 
 
 class _VoidClaimError(Exception):
@@ -39,22 +40,22 @@ def replace_version(
         last, current = read_head(folder)
         check_fence()  # after the listing: a newer attempt that has claimed since then holds the next number
         token = os.urandom(4).hex()
-        manifest, files = draft(current, token)
+        version = draft(current, token)
+        manifest, files = version.manifest, version.files
         name = f"{FOLDER}/manifest-{token}"
         files[name] = manifest.encode
         if not head_log(folder).append(last + 1, {"claim": list(files)}):
             continue
-        claim = _Claim(folder, last + 1, files, check_fence)
+        claim = _Claim(folder, last + 1, version, check_fence)
         if claim.write() and (number := claim.finish(name)):
             _tidy(folder, number, keep={name, *manifest.files(), *manifest.rejected_files()})
             return token
 
 
 class _Claim:
-    def __init__(
-        self, folder: Storage, number: int, files: dict[str, Callable[[], Pieces]], check_fence: Callable[[], None]
-    ) -> None:
-        self._folder, self._log, self._files, self._check_fence = folder, head_log(folder), files, check_fence
+    def __init__(self, folder: Storage, number: int, draft: Draft, check_fence: Callable[[], None]) -> None:
+        self._folder, self._log, self._check_fence = folder, head_log(folder), check_fence
+        self._files, self._adopt = draft.files, draft.adopt
         self._seen = number  # no entry from the claim up to this one is a manifest
         self._lock = threading.Lock()
 
@@ -86,7 +87,8 @@ class _Claim:
     def _write(self, name: str) -> None:
         if not self._stands():
             raise _VoidClaimError
-        self._folder.write(name, self._files[name]())
+        if not self._adopt(name):
+            self._folder.write(name, self._files[name]())
 
     def _stands(self) -> bool:
         with self._lock:

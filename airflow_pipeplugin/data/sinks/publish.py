@@ -9,14 +9,13 @@ from msgspec.structs import replace
 
 from airflow_pipeplugin.data.block import Rejected
 from airflow_pipeplugin.data.dataset import Dataset
+from airflow_pipeplugin.data.sinks.ahead import Ahead
 from airflow_pipeplugin.data.sinks.base import Pieces, Sink, load_format
 from airflow_pipeplugin.data.sinks.folder import Draft, replace_version
 from airflow_pipeplugin.data.sinks.manifest import VERSION, DatasetError, Manifest, Section, identity, rejected_file
 from airflow_pipeplugin.data.sinks.staging import Locate, Part, PartFields, Staged
 from airflow_pipeplugin.data.stream import Setting
 from airflow_pipeplugin.state.storage import Storage
-
-FILE_BYTES = 64 << 20
 
 
 def publish(
@@ -27,12 +26,13 @@ def publish(
     *,
     add: bool = False,
     locate: Locate | None = None,
+    ahead: Ahead | None = None,
 ) -> Dataset:
     """Replace what we wrote to the sink's folder; with `add`, only what this run wrote. Safe to repeat."""
     assert setting.parts is not None
-    folder = sink.folder(setting) or setting.parts / f"{setting.generation}-dataset"
+    folder = sink.destination(setting)
     staged = Staged(setting.parts, [Part(*part) for part in parts], locate)
-    output = _Output(sink.extension, folder, staged, rejected, setting.run_key, add)
+    output = _Output(sink.extension, folder, staged, rejected, setting.run_key, add, ahead)
     return Dataset(folder.url, replace_version(folder, output.draft, setting.check_fence), output.records)
 
 
@@ -44,6 +44,7 @@ class _Output:
     rejected: Sequence[Rejected]
     run: str
     add: bool
+    ahead: Ahead | None
 
     @property
     def records(self) -> int:
@@ -55,12 +56,12 @@ class _Output:
         file_format = load_format(self.extension)
         schema = file_format.common_schema(self.staged, earlier)
 
-        groups = self.staged.groups(FILE_BYTES)
+        groups = self.staged.groups()
         if not groups and not any(section.files for section in kept):
             groups = [range(0)]  # other readers refuse a folder with no file
+        named = {f"part-{slot:06}-{index:05}-{token}.{self.extension}": group for index, group in enumerate(groups)}
         files: dict[str, Callable[[], Pieces]] = {
-            f"part-{slot:06}-{index:05}-{token}.{self.extension}": partial(file_format.join, self.staged, group, schema)
-            for index, group in enumerate(groups)
+            name: partial(file_format.join, self.staged, group, schema) for name, group in named.items()
         }
         own = Section(token, self.run, slot, self.records, len(self.rejected), list(files))
 
@@ -71,7 +72,11 @@ class _Output:
         if self.rejected:
             files[rejected_file(token)] = self._rejected_lines
         sections = sorted([*kept, own], key=lambda section: section.slot)
-        return Draft(Manifest(VERSION, self.extension, schema, sections), files)
+        return Draft(Manifest(VERSION, self.extension, schema, sections), files, partial(self._adopt, named, schema))
+
+    def _adopt(self, groups: dict[str, range], schema: bytes, name: str) -> bool:
+        parts = [self.staged.parts[index] for index in groups.get(name, ())]
+        return self.ahead is not None and self.ahead.give_name(parts, schema, name)
 
     def _kept(self, current: Manifest | None) -> tuple[list[Section], int]:
         """The sections of other runs that stay, and the slot for this run's."""

@@ -13,6 +13,8 @@ from airflow_pipeplugin.data.sinks.base import Encoded
 from airflow_pipeplugin.data.stream import InputChangedError
 from airflow_pipeplugin.state.storage import Storage
 
+FILE_BYTES = 64 << 20
+
 PartFields = tuple[str, int, int, int, int, bool, bytes]  # a journal stores plain tuples
 Locate = Callable[[int, int], Place]  # from a part's index and a record's origin
 
@@ -78,15 +80,13 @@ class Staged:
         origins = array("q", part.held[part.size :] if part.held else self.folder.read(part.name, part.size))
         return self.locate(index, origins[row] if origins else row)
 
-    def groups(self, size: int) -> list[range]:
-        """Runs of parts that fill files of about equal size, none much above `size`."""
-        total = sum(part.size for part in self.parts)
-        count = -(-total // size)
+    def groups(self) -> list[range]:
+        """Runs of parts that each fill a file. No border depends on later parts, so files can be written ahead."""
         groups: list[range] = []
         start = filled = 0
         for index, part in enumerate(self.parts, 1):
             filled += part.size
-            if filled * count >= total * (len(groups) + 1):
+            if filled >= FILE_BYTES or index == len(self.parts):
                 groups.append(range(start, index))
-                start = index
+                start, filled = index, 0
         return groups

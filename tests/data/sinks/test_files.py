@@ -15,7 +15,7 @@ import pytest
 
 from airflow_pipeplugin import read_jsonl, read_parquet
 from airflow_pipeplugin.data.block import RecordError, Rejected
-from airflow_pipeplugin.data.sinks import parquet, publish
+from airflow_pipeplugin.data.sinks import parquet, publish, staging
 from airflow_pipeplugin.data.sinks.base import JsonlSink, ParquetSink
 from airflow_pipeplugin.data.sinks.splice import splice
 from airflow_pipeplugin.data.stream import InputChangedError, Setting
@@ -36,7 +36,7 @@ def documents(count, start=0, size=2000):
 @pytest.fixture
 def mixed_chunks(monkeypatch):
     """Large parts and tiny ones, for a dozen files, with a key that comes late."""
-    monkeypatch.setattr(publish, "FILE_BYTES", 200_000)
+    monkeypatch.setattr(staging, "FILE_BYTES", 200_000)
     sizes = [100, 1, 2, 100, 100, 1] * 4
     chunks = [documents(size, sum(sizes[:index])) for index, size in enumerate(sizes)]
     for chunk in chunks[4:]:
@@ -66,7 +66,7 @@ def test_other_readers_open_a_parquet_folder_as_it_is_and_in_order(tmp_path, mix
 
 
 def test_other_readers_open_a_jsonl_folder_as_it_is_and_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "FILE_BYTES", 10_000)
+    monkeypatch.setattr(staging, "FILE_BYTES", 5_000)
     out, chunks = tmp_path / "out", [documents(3, start) for start in range(0, 60, 3)]
     dataset = write(JsonlSink(out), chunks, tmp_path, rejected=REJECTED)
     expected = [record for chunk in chunks for record in chunk]
@@ -112,10 +112,10 @@ def test_large_parts_are_joined_without_being_encoded_again_or_held_in_memory(tm
     assert dataset.to_arrow()["id"].to_pylist() == list(range(4000))
 
 
-def test_files_are_of_about_equal_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "FILE_BYTES", 1000)
+def test_a_file_ends_with_the_part_that_fills_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "FILE_BYTES", 1000)
     dataset = write(JsonlSink(), [[{"t": "x" * 91}]] * 21, tmp_path)
-    assert [os.path.getsize(file) for file in dataset.files] == [700, 700, 700]
+    assert [os.path.getsize(file) for file in dataset.files] == [1000, 1000, 100]
 
 
 @pytest.mark.parametrize("sink", [ParquetSink, JsonlSink])

@@ -14,7 +14,7 @@ from airflow_pipeplugin import read_parquet
 from airflow_pipeplugin.data.block import RecordError, Rejected
 from airflow_pipeplugin.data.dataset import datasets_relative_to
 from airflow_pipeplugin.data.sinks import folder as protocol
-from airflow_pipeplugin.data.sinks import publish
+from airflow_pipeplugin.data.sinks import staging
 from airflow_pipeplugin.data.sinks.base import JsonlSink, ParquetSink
 from airflow_pipeplugin.data.sinks.manifest import DatasetError, current_files, identity
 from airflow_pipeplugin.state import codec
@@ -28,7 +28,7 @@ REJECTED = [Rejected("in.jsonl", 9, "bad", "{")]
 
 @pytest.fixture(autouse=True)
 def a_file_for_each_part(monkeypatch):
-    monkeypatch.setattr(publish, "FILE_BYTES", 1)
+    monkeypatch.setattr(staging, "FILE_BYTES", 1)
 
 
 @pytest.fixture
