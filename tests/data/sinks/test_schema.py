@@ -236,7 +236,6 @@ def test_writing_imports_no_pandas_and_leaves_pyarrow_able_to_use_it(tmp_path):
     pytest.importorskip("pandas")
     script = f"""
 import sys, numpy as np, pyarrow as pa
-from airflow_pipeplugin.data.sinks import parquet
 from airflow_pipeplugin.data.sinks.base import ParquetSink
 from tests.support.sinks import write
 chunks = [[{{"a": 1, "ids": np.arange(3), "m": {{}}}}], [{{"a": 0.5, "late": "x"}}]]
