@@ -12,16 +12,14 @@ SpillFile = tuple[str, int]  # name and size
 def write_spill(value: Any, setting: Setting) -> SpillFile:
     from uuid import uuid4
 
-    assert setting.parts is not None
     data = codec.encode(value, name="records to be shuffled or sharded", allow_pickle=setting.allow_pickle)
     name = f"{setting.generation}-{uuid4().hex}.spill"
-    setting.parts.write(name, data, durable=False)  # what a power cut damages is found out, and made again
+    setting.staging.write(name, data, durable=False)  # what a power cut damages is found out, and made again
     return name, len(data)
 
 
 def read_spill(staged: SpillFile, setting: Setting) -> Any:
-    assert setting.parts is not None
     try:
-        return codec.decode(setting.parts.read(staged[0]), allow_pickle=setting.allow_pickle)
+        return codec.decode(setting.staging.read(staged[0]), allow_pickle=setting.allow_pickle)
     except (FileNotFoundError, DamagedError) as error:
         raise InputChangedError(f"the staged file {staged[0]} is missing or damaged: {error}") from error

@@ -46,6 +46,12 @@ class Setting:
     largest_chunk: int = LARGE_CHUNK_BYTES  # in bytes; a pipe lowers it for its source when it shuffles
     smallest_chunk: int = 1  # a pipe raises it if it calls no function, or to fill the calls of `map_batches`
 
+    @property
+    def staging(self) -> Storage:
+        """`parts`, for work that is only done in a task."""
+        assert self.parts is not None
+        return self.parts
+
     def resolve(self, value: Any) -> Any:
         """What a `Blob` or `Conn` stands for; any other value as it is."""
         if isinstance(value, Blob):

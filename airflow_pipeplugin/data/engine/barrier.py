@@ -122,5 +122,4 @@ class Barrier(Inlet):
         return Cursor(chunks, self._position)
 
     def _is_staged(self, files: Sequence[Spill]) -> bool:
-        assert self._setting.parts is not None
-        return not files or {name for (name, _), _ in files} <= set(self._setting.parts.list())
+        return not files or {name for (name, _), _ in files} <= set(self._setting.staging.list())

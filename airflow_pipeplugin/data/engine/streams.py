@@ -124,7 +124,8 @@ class Collecting:
         if output.result.value is not None:
             self.parts.append((output.result.files or output.item.position, output.result.value))
             if self.flow.finish.is_sink:
-                self._staged(output.result.value)
+                name, *_ = output.result.value
+                self._on_staged(name)
 
     def has_next(self) -> bool:
         return not self.flow.done
@@ -138,10 +139,6 @@ class Collecting:
     def close(self) -> None:
         self.flow.close()
 
-    def _staged(self, part: Any) -> None:
-        name, *_ = part
-        self._on_staged(name)
-
 
 class Writing(Collecting):
     def __init__(self, pipe: Pipe, setting: Setting, state: State | None) -> None:
@@ -151,7 +148,12 @@ class Writing(Collecting):
         self._assembly = Assembly(pipe, setting, state)
         super().__init__(self._assembly.flow(writing(pipe, setting), state["flow"] if state else None), setting, state)
         self._ahead = Ahead(pipe.sink, setting)
-        self._passed_on = 0
+
+    def __next__(self) -> None:
+        known = len(self.parts)
+        super().__next__()
+        if len(self.parts) > known:  # not sooner, as workers had better be forked before a thread starts
+            self._ahead.follow(self.parts)
 
     def state(self) -> State:
         return {**self._assembly.state(), **super().state()}
@@ -166,20 +168,12 @@ class Writing(Collecting):
         with closing(self._ahead):
             super().close()
 
-    def _staged(self, part: Any) -> None:
-        """Earlier attempts' parts are passed on only now, as workers had better be forked before a thread starts."""
-        super()._staged(part)
-        for _, each in self.parts[self._passed_on :]:
-            self._ahead.add(each)
-        self._passed_on = len(self.parts)
-
 
 def writing(pipe: Pipe, setting: Setting) -> Finish:
     from airflow_pipeplugin.data.sinks.staging import Pocket
 
     assert pipe.sink is not None
-    assert setting.parts is not None
-    write = partial(pipe.sink.write, parts=setting.parts, generation=setting.generation, pocket=Pocket())
+    write = partial(pipe.sink.write, parts=setting.staging, generation=setting.generation, pocket=Pocket())
     return Finish(write, writes=True, is_sink=True, arrow=pipe.sink.arrow, load=pipe.sink.prepare)
 
 

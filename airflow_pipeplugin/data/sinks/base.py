@@ -69,8 +69,7 @@ class Sink:
         return None if self.path is None else Storage.at(setting.render(os.fspath(setting.resolve(self.path))))
 
     def destination(self, setting: Setting) -> Storage:
-        assert setting.parts is not None
-        return self.folder(setting) or setting.parts / f"{setting.generation}-dataset"
+        return self.folder(setting) or setting.staging / f"{setting.generation}-dataset"
 
     def prepare(self) -> None:
         """Load what `write` needs, so that forked workers share it."""

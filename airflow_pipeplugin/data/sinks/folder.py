@@ -10,9 +10,9 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from airflow_pipeplugin.data.sinks.base import Pieces
 from airflow_pipeplugin.data.sinks.manifest import FOLDER, Manifest, head_log, read_head
 from airflow_pipeplugin.state.storage import Storage, join
 
@@ -21,11 +21,10 @@ _LIKE_OURS = re.compile(r"(part-\d+-\d+|manifest|rejected)-[0-9a-f]{8}\b")
 
 
 class Draft(NamedTuple):
-    """A version to publish, and how to make each file that is new in it."""
+    """A version to publish, and a writer for each file that is new in it."""
 
     manifest: Manifest
-    files: dict[str, Callable[[], Pieces]]
-    adopt: Callable[[str], bool]  # puts a file that was written ahead under this name, if there is one
+    files: dict[str, Callable[[], None]]
 
 
 class _VoidClaimError(Exception):
@@ -40,22 +39,22 @@ def replace_version(
         last, current = read_head(folder)
         check_fence()  # after the listing: a newer attempt that has claimed since then holds the next number
         token = os.urandom(4).hex()
-        version = draft(current, token)
-        manifest, files = version.manifest, version.files
+        manifest, files = draft(current, token)
         name = f"{FOLDER}/manifest-{token}"
-        files[name] = manifest.encode
+        files[name] = partial(folder.write, name, manifest.encode())
         if not head_log(folder).append(last + 1, {"claim": list(files)}):
             continue
-        claim = _Claim(folder, last + 1, version, check_fence)
+        claim = _Claim(folder, last + 1, files, check_fence)
         if claim.write() and (number := claim.finish(name)):
             _tidy(folder, number, keep={name, *manifest.files(), *manifest.rejected_files()})
             return token
 
 
 class _Claim:
-    def __init__(self, folder: Storage, number: int, draft: Draft, check_fence: Callable[[], None]) -> None:
-        self._folder, self._log, self._check_fence = folder, head_log(folder), check_fence
-        self._files, self._adopt = draft.files, draft.adopt
+    def __init__(
+        self, folder: Storage, number: int, files: dict[str, Callable[[], None]], check_fence: Callable[[], None]
+    ) -> None:
+        self._folder, self._log, self._files, self._check_fence = folder, head_log(folder), files, check_fence
         self._seen = number  # no entry from the claim up to this one is a manifest
         self._lock = threading.Lock()
 
@@ -87,8 +86,7 @@ class _Claim:
     def _write(self, name: str) -> None:
         if not self._stands():
             raise _VoidClaimError
-        if not self._adopt(name):
-            self._folder.write(name, self._files[name]())
+        self._files[name]()
 
     def _stands(self) -> bool:
         with self._lock:

@@ -29,11 +29,12 @@ def encode(block: Block) -> Encoded:
     # A table that we have built shares no buffer, and suits Parquet if its schema does.
     built = isinstance(block.data, list)
     tiny = (table.get_total_buffer_size() if built else table.nbytes) < _TINY_BYTES
+    schema = bytes(table.schema.serialize())
     try:
-        data = to_stream(table, block.place) if tiny and built else to_parquet(table)
+        data = to_stream(table, schema, block.place) if tiny and built else to_parquet(table)
     except pa.ArrowNotImplementedError as error:
         raise RecordError(f"{block.place(0)}: Parquet cannot store this record ({error}).") from None
-    return Encoded(data, xxh3_64_intdigest(table.schema.serialize()), tiny)
+    return Encoded(data, xxh3_64_intdigest(schema), tiny)
 
 
 def common_schema(staged: Staged, earlier: bytes) -> bytes:

@@ -29,9 +29,8 @@ def publish(
     ahead: Ahead | None = None,
 ) -> Dataset:
     """Replace what we wrote to the sink's folder; with `add`, only what this run wrote. Safe to repeat."""
-    assert setting.parts is not None
     folder = sink.destination(setting)
-    staged = Staged(setting.parts, [Part(*part) for part in parts], locate)
+    staged = Staged(setting.staging, [Part(*part) for part in parts], locate)
     output = _Output(sink.extension, folder, staged, rejected, setting.run_key, add, ahead)
     return Dataset(folder.url, replace_version(folder, output.draft, setting.check_fence), output.records)
 
@@ -53,30 +52,32 @@ class _Output:
     def draft(self, current: Manifest | None, token: str) -> Draft:
         kept, slot = self._kept(current)
         earlier = current.schema if current and any(section.files for section in kept) else b""
-        file_format = load_format(self.extension)
-        schema = file_format.common_schema(self.staged, earlier)
+        schema = load_format(self.extension).common_schema(self.staged, earlier)
 
         groups = self.staged.groups()
         if not groups and not any(section.files for section in kept):
             groups = [range(0)]  # other readers refuse a folder with no file
         named = {f"part-{slot:06}-{index:05}-{token}.{self.extension}": group for index, group in enumerate(groups)}
-        files: dict[str, Callable[[], Pieces]] = {
-            name: partial(file_format.join, self.staged, group, schema) for name, group in named.items()
+        files: dict[str, Callable[[], None]] = {
+            name: partial(self._join, name, group, schema) for name, group in named.items()
         }
         own = Section(token, self.run, slot, self.records, len(self.rejected), list(files))
 
         if schema != earlier:
             renamed = {name: f"{identity(name)}.{token}.{self.extension}" for section in kept for name in section.files}
-            files |= {new: partial(file_format.rewrite, self.folder, old, schema) for old, new in renamed.items()}
+            files |= {new: partial(self._rewrite, old, new, schema) for old, new in renamed.items()}
             kept = [_rewritten(section, renamed, current.schema if current else b"") for section in kept]
         if self.rejected:
-            files[rejected_file(token)] = self._rejected_lines
+            files[rejected_file(token)] = partial(self.folder.write, rejected_file(token), self._rejected_lines())
         sections = sorted([*kept, own], key=lambda section: section.slot)
-        return Draft(Manifest(VERSION, self.extension, schema, sections), files, partial(self._adopt, named, schema))
+        return Draft(Manifest(VERSION, self.extension, schema, sections), files)
 
-    def _adopt(self, groups: dict[str, range], schema: bytes, name: str) -> bool:
-        parts = [self.staged.parts[index] for index in groups.get(name, ())]
-        return self.ahead is not None and self.ahead.give_name(parts, schema, name)
+    def _join(self, name: str, group: range, schema: bytes) -> None:
+        if not (self.ahead and self.ahead.give_name(group, schema, self.folder, name)):
+            self.folder.write(name, load_format(self.extension).join(self.staged, group, schema))
+
+    def _rewrite(self, old: str, new: str, schema: bytes) -> None:
+        self.folder.write(new, load_format(self.extension).rewrite(self.folder, old, schema))
 
     def _kept(self, current: Manifest | None) -> tuple[list[Section], int]:
         """The sections of other runs that stay, and the slot for this run's."""

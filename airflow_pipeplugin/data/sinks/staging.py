@@ -81,12 +81,22 @@ class Staged:
         return self.locate(index, origins[row] if origins else row)
 
     def groups(self) -> list[range]:
-        """Runs of parts that each fill a file. No border depends on later parts, so files can be written ahead."""
-        groups: list[range] = []
-        start = filled = 0
-        for index, part in enumerate(self.parts, 1):
-            filled += part.size
-            if filled >= FILE_BYTES or index == len(self.parts):
-                groups.append(range(start, index))
-                start, filled = index, 0
-        return groups
+        """The parts of each file."""
+        filling = Filling()
+        return [group for group in (*map(filling.add, self.parts), filling.rest) if group]
+
+
+class Filling:
+    """Deals parts into files. No border depends on later parts, so files can be written ahead."""
+
+    def __init__(self) -> None:
+        self.rest = range(0)  # the parts after the last full file
+        self._size = 0
+
+    def add(self, part: Part) -> range | None:
+        """The parts of the file that this one fills, if it does."""
+        self.rest, self._size = range(self.rest.start, self.rest.stop + 1), self._size + part.size
+        if self._size < FILE_BYTES:
+            return None
+        full, self.rest, self._size = self.rest, range(self.rest.stop, self.rest.stop), 0
+        return full

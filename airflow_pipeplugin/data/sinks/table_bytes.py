@@ -33,9 +33,9 @@ def to_parquet(table: pa.Table) -> bytes:
     return bytes(file.getvalue())
 
 
-def to_stream(table: pa.Table, place: Callable[[int], object]) -> bytes:
+def to_stream(table: pa.Table, its_schema: bytes, place: Callable[[int], object]) -> bytes:
     """In the schema that a Parquet file of the table would have."""
-    schema, stream = _as_read_back(bytes(table.schema.serialize())), pa.BufferOutputStream()
+    schema, stream = _as_read_back(its_schema), pa.BufferOutputStream()
     try:
         with pa.ipc.new_stream(stream, schema, options=_WRITING) as writer:
             writer.write_table(conform(table, schema, place))

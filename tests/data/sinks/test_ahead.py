@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 import threading
+from concurrent.futures import wait
 from contextlib import closing
 from pathlib import Path
 
@@ -30,19 +31,19 @@ def small_files(monkeypatch):
 @pytest.fixture
 def nameless(monkeypatch):
     """The files that were written ahead, and their inodes. Each is done before the next part comes."""
-    files, write_nameless, add = {}, LocalStorage.write_nameless, ahead.Ahead.add
+    files, write_nameless, follow = {}, LocalStorage.write_nameless, ahead.Ahead.follow
 
     def noting(folder, data):
         file = write_nameless(folder, data)
         files[file] = os.fstat(file.fileno()).st_ino
         return file
 
-    def waiting(self, fields):
-        add(self, fields)
-        self._thread.submit(int).result()
+    def waiting(self, parts):
+        follow(self, parts)
+        wait(self._files.values())
 
     monkeypatch.setattr(LocalStorage, "write_nameless", noting)
-    monkeypatch.setattr(ahead.Ahead, "add", waiting)
+    monkeypatch.setattr(ahead.Ahead, "follow", waiting)
     yield files
     assert all(file.closed for file in files)
 
