@@ -1,13 +1,18 @@
 """What the analyzer reports, and where in the user's code."""
 
 import sys
+from bisect import bisect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import itemgetter
 from typing import Literal, Self
 
 from airflow_pipeplugin.plan import plan_pb2 as pb
 
 Report = Callable[[pb.Step, str, str], None]  # takes the step, the finding's code and its message
+
+_Span = tuple[int, int, int | None]  # of bytecode: its start, its end and its line
 
 _WARNINGS = {"unused-blob"}
 
@@ -48,4 +53,12 @@ def here() -> pb.Location:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("airflow_pipeplugin.", "airflow.")):
         frame = frame.f_back
-    return pb.Location(file=frame.f_code.co_filename, line=frame.f_lineno)
+    spans = _spans(frame.f_code.co_lines)
+    _, _, line = spans[bisect(spans, frame.f_lasti, key=itemgetter(0)) - 1]
+    return pb.Location(file=frame.f_code.co_filename, line=line)
+
+
+@lru_cache(maxsize=64)
+def _spans(co_lines: Callable[[], Iterable[_Span]]) -> list[_Span]:
+    """Both `f_lineno` and a code object's hash would pass over all of a long file for each task in it."""
+    return list(co_lines())
