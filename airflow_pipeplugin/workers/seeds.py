@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
+from airflow_pipeplugin.workers import bookmarks
+from airflow_pipeplugin.workers.bookmarks import TWISTER, Bookmark
 from airflow_pipeplugin.workers.imports import after_import
 
-_TWISTER = struct.Struct("<625I")
 _LOW_WORD = 0xFFFFFFFF
 
 # The seed or state that a library's generator will be given once the user's code imports it.
@@ -53,17 +54,17 @@ def seed_worker(base: int, worker_id: int) -> None:
 def capture_globals() -> dict[str, Any]:
     """The state of the generators, in plain values that can be stored."""
     _, words, gauss = random.getstate()
-    state = {"random": {"words": _TWISTER.pack(*words), "gauss": gauss}}
-    for name, (get, _) in _LIBRARIES.items():
+    state = {"random": {"words": TWISTER.pack(*words), "gauss": gauss}}
+    for name, library in _LIBRARIES.items():
         if name in _promised:
             state[name] = _promised[name]
         elif name in sys.modules:
-            state[name] = get(sys.modules[name])
+            state[name] = library.get(sys.modules[name])
     return state
 
 
 def restore_globals(state: dict[str, Any]) -> None:
-    random.setstate((random.Random.VERSION, _TWISTER.unpack(state["random"]["words"]), state["random"]["gauss"]))
+    random.setstate((random.Random.VERSION, TWISTER.unpack(state["random"]["words"]), state["random"]["gauss"]))
     for name in _LIBRARIES:
         if name in state:
             _set(name, state[name])
@@ -71,33 +72,50 @@ def restore_globals(state: dict[str, Any]) -> None:
             _promised.pop(name, None)
 
 
+def bookmark_globals() -> Bookmark:
+    """A way back to the generators as they are now, in a quarter of the time of a capture."""
+    steps: list[Bookmark] = [partial(random.setstate, random.getstate())]
+    for name, library in _LIBRARIES.items():
+        if name in _promised:
+            steps.append(partial(_set, name, _promised[name]))
+        elif name in sys.modules:
+            steps.append(library.bookmark(sys.modules[name]))
+        else:
+            steps.append(partial(_promised.pop, name, None))
+
+    def go_back() -> None:
+        for step in steps:
+            step()
+
+    return go_back
+
+
 class OwnGenerators:
     """Inside each `with`, the global generators go on with a sequence of their own. The caller's are put back."""
 
     def __init__(self, seed: int) -> None:
-        self.used = False  # whether anything was drawn
-        self._seed = seed
-        self._own: dict[str, Any] | None = None
+        self._own: Bookmark = partial(seed_globals, seed)
+        with self:
+            self._unused = capture_globals()
 
     def __enter__(self) -> None:
-        self._callers = capture_globals()
-        if self._own:
-            restore_globals(self._own)
-        else:
-            seed_globals(self._seed)
-            self._own = capture_globals()
+        self._callers = bookmark_globals()
+        self._own()
 
     def __exit__(self, *_: object) -> None:
-        before, self._own = self._own, capture_globals()
-        self.used |= before != self._own
-        restore_globals(self._callers)
+        self._own = bookmark_globals()
+        self._callers()
+
+    def were_used(self) -> bool:
+        with self:
+            return capture_globals() != self._unused
 
 
 def _set(name: str, value: Any) -> None:
     if name in _promised:
         _promised[name] = value
     elif name in sys.modules:
-        _LIBRARIES[name][1](sys.modules[name], value)
+        _LIBRARIES[name].set(sys.modules[name], value)
     else:
         _promised[name] = value
         after_import(name, "seed", partial(_keep_promise, name))
@@ -146,7 +164,13 @@ def _set_torch(torch: ModuleType, value: int | dict[str, Any]) -> None:
         torch.cuda.set_rng_state_all(cuda)
 
 
-_LIBRARIES: dict[str, tuple[Callable[[ModuleType], Any], Callable[[ModuleType, Any], None]]] = {
-    "numpy.random": (_get_numpy, _set_numpy),
-    "torch": (_get_torch, _set_torch),
+class _Library(NamedTuple):
+    get: Callable[[ModuleType], Any]
+    set: Callable[[ModuleType, Any], None]
+    bookmark: Callable[[ModuleType], Bookmark]
+
+
+_LIBRARIES = {
+    "numpy.random": _Library(_get_numpy, _set_numpy, bookmarks.of_numpy),
+    "torch": _Library(_get_torch, _set_torch, bookmarks.of_torch),
 }

@@ -8,7 +8,7 @@ from airflow_pipeplugin.workers import protocol
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.outbox import Outbox
 from airflow_pipeplugin.workers.protocol import PULSE, Ask, Message
-from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
+from airflow_pipeplugin.workers.seeds import bookmark_globals, seed_worker
 
 Work = Callable[[Any], Generator[Any, Any]]
 
@@ -33,10 +33,10 @@ class Surroundings:
     """The process-wide state that a stream sees, set aside while other code runs."""
 
     def __init__(self) -> None:
-        self._generators, self._info = capture_globals(), get_worker_info()
+        self._go_back, self._info = bookmark_globals(), get_worker_info()
 
     def restore(self) -> None:
-        restore_globals(self._generators)
+        self._go_back()
         set_worker_info(self._info)
 
 

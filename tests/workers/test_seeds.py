@@ -5,7 +5,16 @@ import pytest
 import torch
 
 from airflow_pipeplugin.state import codec
-from airflow_pipeplugin.workers.seeds import capture_globals, derive, lasting_generator, restore_globals, seed_globals
+from airflow_pipeplugin.workers import bookmarks
+from airflow_pipeplugin.workers.seeds import (
+    OwnGenerators,
+    bookmark_globals,
+    capture_globals,
+    derive,
+    lasting_generator,
+    restore_globals,
+    seed_globals,
+)
 from tests.workers.support import run
 
 
@@ -36,6 +45,53 @@ def test_captured_generators_can_be_stored_and_restored(devices):
     seed_globals(2)
     restore_globals(codec.decode(stored))
     assert draws() == expected
+
+
+@pytest.fixture(params=[np.random.MT19937, np.random.PCG64])
+def numpy_bits(request):
+    original = np.random.get_bit_generator()
+    np.random.set_bit_generator(request.param())
+    yield
+    np.random.set_bit_generator(original)
+
+
+@pytest.mark.usefixtures("numpy_bits")
+def test_a_bookmark_changes_nothing_and_leads_back_from_anywhere():
+    choices = random.Random(0)
+
+    def wander():
+        np.random.random(choices.choice([0, 1, 311, 700]))  # to and past the end of the twister's words
+        for _ in range(choices.randrange(3)):  # an odd number of normals leaves one waiting
+            draws()
+
+    seed_globals(1)
+    for _ in range(200):
+        wander()
+        here = capture_globals()
+        go_back = bookmark_globals()
+        assert capture_globals() == here
+        for move in wander, lambda: seed_globals(2):
+            move()
+            go_back()
+            assert capture_globals() == here
+
+
+def test_numpy_lays_its_twister_out_as_quick_bookmarks_need():
+    assert bookmarks._twister_of(np.random.MT19937()) is not None
+
+
+def test_own_generators_go_on_where_they_were_whatever_the_caller_draws():
+    seed_globals(5)
+    expected = [draws() for _ in range(3)]
+    generators = OwnGenerators(5)
+    assert not generators.were_used()
+    for own in expected:
+        draws()
+        callers = capture_globals()
+        with generators:
+            assert draws() == own
+        assert generators.were_used()
+        assert capture_globals() == callers
 
 
 def test_the_draws_that_saved_positions_rest_on_stay_the_same():

@@ -31,14 +31,22 @@ def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
     elif isinstance(value, ComingTensor):
         _update(hasher, value.array)
     elif is_tensor(value):
-        flat = value.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
-        _update(hasher, flat.view(sys.modules["torch"].uint8).numpy())
+        _update(hasher, _array_of(value))
     elif isinstance(value, Mapping):
         _update_all(hasher, [*value, *value.values()], depth)
     elif isinstance(value, int | float | str | bytes | range | date):
         hasher.update(repr(value).encode())
     elif depth and hasattr(value, "__dict__"):
         _update(hasher, {name: field for name, field in vars(value).items() if not name.startswith("_")}, depth - 1)
+
+
+def _array_of(tensor: Any) -> Any:
+    """An array with the same bytes."""
+    try:
+        return tensor.numpy(force=True)
+    except TypeError:  # it is sparse, or numpy lacks its type
+        flat = tensor.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
+        return flat.view(sys.modules["torch"].uint8).numpy()
 
 
 def _update_all(hasher: xxhash.xxh3_64, members: Sequence[Any], depth: int) -> None:

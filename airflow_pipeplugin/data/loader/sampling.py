@@ -55,7 +55,8 @@ class SamplerOrder:
 
     def state(self, consumed: int) -> dict[str, Any]:
         mark = self._marks[consumed]
-        return {"start": self._start, "mark": {**mark, "own": None} if self._generators.used else mark}
+        draws = mark["own"] and self._generators.were_used()
+        return {"start": self._start, "mark": {**mark, "own": None} if draws else mark}
 
     def release(self, consumed: int) -> None:
         for number in range(self._released, consumed):

@@ -26,3 +26,10 @@ def test_the_order_of_the_samples_counts():
 
 def test_it_counts_where_one_sample_ends_and_the_next_begins():
     assert digest([{"a": 1, "b": 2}, {"c": 3}], 0) != digest([{"a": 1}, {"b": 2, "c": 3}], 0)
+
+
+def test_a_tensor_counts_by_its_values_however_it_is_held():
+    plain = torch.arange(6.0).reshape(2, 3)
+    for same in plain.T.contiguous().T, plain.to_sparse(), plain.clone().requires_grad_(), plain.numpy():
+        assert digest(same, 0) == digest(plain, 0)
+    assert digest(plain.bfloat16(), 0) != digest(plain.bfloat16() + 1, 0)
