@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import msgspec
 
-from airflow_pipeplugin.workers.packing import LARGE, ComingTensor
+from airflow_pipeplugin.workers.packing import LARGE, array_of
 
-_ARRAY, _BYTES, _LAYOUT = attrgetter("array"), attrgetter("nbytes"), attrgetter("shape", "dtype")
+_BYTES, _LAYOUT = attrgetter("nbytes"), attrgetter("shape", "dtype")
 
 Keys = tuple[str, ...] | None  # None for a batch that is a list
 
@@ -26,18 +26,18 @@ class Fresh(msgspec.Struct):
 
     @classmethod
     def of(cls, batch: Any) -> Self | None:
-        """None unless it is a small list or dict of only arrays, or of only coming tensors."""
+        """None unless it is a small list or dict of only arrays, or of only tensors."""
         if type(batch) is list:
             keys, members = None, batch
         elif type(batch) is dict and set(map(type, batch)) == {str}:
             keys, members = tuple(batch), list(batch.values())
         else:
             return None
-        kinds = set(map(type, members))
-        tensors = kinds == {ComingTensor}
-        if not tensors and kinds != {sys.modules["numpy"].ndarray}:
+        array = {sys.modules["numpy"].ndarray}
+        tensors = set(map(type, members)) != array
+        arrays = list(map(array_of, members)) if tensors else members
+        if set(map(type, arrays)) != array:
             return None
-        arrays = list(map(_ARRAY, members)) if tensors else members
         nbytes = sum(map(_BYTES, arrays))
         return cls(batch, keys, arrays, tensors, nbytes) if nbytes < LARGE else None
 

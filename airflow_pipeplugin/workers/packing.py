@@ -4,6 +4,7 @@ import copyreg
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from io import BytesIO
 from types import SimpleNamespace
@@ -106,16 +107,30 @@ def _reduce_array(array: Any) -> Any:
     return (type(array), _layout(array)) if dtype.kind in NUMERIC_KINDS and dtype.isnative else array.__reduce_ex__(5)
 
 
+def array_of(tensor: Any) -> Any:
+    """The array from which a tensor, or a coming one, can be made again. None if there is more to it than that."""
+    if type(tensor) is ComingTensor:
+        return tensor.array
+    if type(tensor) is not getattr(sys.modules.get("torch"), "Tensor", None) or _is_adorned(tensor):
+        return None
+    try:
+        return tensor.numpy()
+    except TypeError, RuntimeError:  # it is sparse or on another device, or numpy lacks its type
+        return None
+
+
+def _is_adorned(tensor: Any) -> bool:
+    return bool(tensor.requires_grad or vars(tensor))
+
+
 def _reduce_tensor(tensor: Any) -> Any:
     """Torch's own way would send all of the tensor that this one is a view of."""
+    if (array := array_of(tensor)) is not None:
+        return _rebuild_tensor, _layout(array)
     torch = sys.modules["torch"]
-    if not (tensor.requires_grad or vars(tensor)):
-        try:
-            if tensor.dtype is torch.bfloat16:  # numpy has no such type
-                return _as_bfloat16, (tensor.view(torch.int16),)
-            return _rebuild_tensor, _layout(tensor.numpy())
-        except TypeError, RuntimeError:  # sparse, quantized, or on another device
-            pass
+    if tensor.dtype is torch.bfloat16 and not _is_adorned(tensor):
+        with suppress(TypeError, RuntimeError):
+            return _as_bfloat16, (tensor.view(torch.int16),)
     alone = tensor.detach().clone().requires_grad_(tensor.requires_grad)
     vars(alone).update(vars(tensor))
     return alone.__reduce_ex__(5)

@@ -55,4 +55,4 @@ class Recipe:
         """A `TensorDataset` gives a whole batch in one step."""
         for indices in run[2]:
             rows = sys.modules["torch"].as_tensor(indices)
-            yield [tensor[rows] for tensor in self.dataset.tensors]
+            yield given_away([tensor[rows] for tensor in self.dataset.tensors])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 from airflow_pipeplugin import Loader
 from airflow_pipeplugin.workers.bundles import Bundle
@@ -83,6 +84,21 @@ def test_batches_of_changing_forms_are_those_made_without_workers(seed, tensors,
     batches = list(Loader(samples, SIZE, num_workers=2, tensors=tensors))
     assert bundles
     assert list(map(exact, batches)) == list(map(exact, Loader(samples, SIZE, tensors=tensors)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bool, torch.complex64, torch.bfloat16])
+@pytest.mark.parametrize("whole", [True, False])
+def test_tensors_travel_together_where_numpy_has_their_type(dtype, whole, bundles):
+    rows = torch.arange(3 * SIZE * BATCHES).reshape(-1, 3).to(dtype)
+    dataset = TensorDataset(rows, torch.arange(len(rows))) if whole else Samples(lambda index: (rows[index], index))
+    batches = list(Loader(dataset, SIZE, num_workers=2))
+    assert bool(bundles) == (dtype != torch.bfloat16)
+    assert list(map(exact, batches)) == list(map(exact, DataLoader(dataset, SIZE)))
+
+
+def test_tensors_that_need_gradients_still_do():
+    batches = Loader(Samples(lambda index: (torch.ones(3, requires_grad=True), index)), SIZE, num_workers=2)
+    assert all(values.requires_grad for values, _ in batches)
 
 
 def test_members_that_only_look_like_arrays_end_no_worker(caplog):
