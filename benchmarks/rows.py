@@ -65,6 +65,7 @@ def feed_rows() -> Iterator[Row]:
     yield Row("Feed 20,000 small batches", [ours, spdl, *tuned, *others], lambda: {"kind": "small", "batches": 20_000})
     alone = {"kind": "small", "batches": 5000, "workers": 0}
     yield Row("Feed 5,000 of those, no workers", [ours, *tuned[:2], defaults[0]], lambda: alone)
+    yield Row("Feed 20,000 singly, no workers", [ours, defaults[0]], lambda: alone | {"batches": 20_000, "size": 1})
     yield Row("Feed 1,000 image batches", [ours, spdl, *others], lambda: {"kind": "large", "batches": 1000})
 
 

@@ -1,4 +1,4 @@
-"""Shuffled batches of 64 from an indexed dataset. Each contender reports the seconds of one whole epoch."""
+"""Shuffled batches, as a rule of 64, from an indexed dataset. Each contender reports the seconds of one whole epoch."""
 
 import os
 import time
@@ -13,10 +13,10 @@ SHAPES = {"small": ((32,), np.float32, 100_000), "large": ((3, 224, 224), np.uin
 
 
 class Samples:
-    def __init__(self, kind: str, batches: int) -> None:
+    def __init__(self, kind: str, batches: int, size: int = BATCH) -> None:
         shape, dtype, distinct = SHAPES[kind]
         self.values = np.random.default_rng(0).integers(0, 255, (distinct, *shape), dtype=np.uint8).astype(dtype)
-        self.length, self.distinct = batches * BATCH, distinct
+        self.length, self.distinct, self.size = batches * size, distinct, size
 
     def __len__(self) -> int:
         return self.length
@@ -67,18 +67,18 @@ def as_tensors(batches: Iterable[Any]) -> Iterable[Any]:
     return cut()
 
 
-def ours(kind: str, batches: int, workers: int = WORKERS) -> dict[str, Any]:
+def ours(kind: str, batches: int, workers: int = WORKERS, size: int = BATCH) -> dict[str, Any]:
     import torch  # noqa: F401
 
     from airflow_pipeplugin import Loader
 
-    return consume(Loader(Samples(kind, batches), BATCH, shuffle=True, num_workers=workers, tensors=True))
+    return consume(Loader(Samples(kind, batches, size), size, shuffle=True, num_workers=workers, tensors=True))
 
 
-def torch(kind: str, batches: int, collate: str = "", workers: int = WORKERS) -> dict[str, Any]:
+def torch(kind: str, batches: int, collate: str = "", workers: int = WORKERS, size: int = BATCH) -> dict[str, Any]:
     from torch.utils.data import DataLoader
 
-    return _torch_style(DataLoader, Samples(kind, batches), collate, workers)
+    return _torch_style(DataLoader, Samples(kind, batches, size), collate, workers)
 
 
 def torchdata(kind: str, batches: int, collate: str = "", workers: int = WORKERS) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def _torch_style(loader: Any, samples: Samples, collate: str, workers: int) -> d
     options = {"shuffle": True, "num_workers": workers, "multiprocessing_context": "fork" if workers else None}
     if collate:
         return consume(as_tensors(loader(samples, BATCH * 16, collate_fn=globals()[collate], **options)))
-    return consume(loader(samples, BATCH, **options))
+    return consume(loader(samples, samples.size, **options))
 
 
 def grain(kind: str, batches: int) -> dict[str, Any]:
