@@ -94,6 +94,8 @@ class OwnGenerators:
     """Inside each `with`, the global generators go on with a sequence of their own. The caller's are put back."""
 
     def __init__(self, seed: int) -> None:
+        self.used = False  # whether anything was drawn
+        self.watched = False  # keeps `used` up to date, at the cost of a capture for each `with`
         self._own: Bookmark = partial(seed_globals, seed)
         with self:
             self._unused = capture_globals()
@@ -103,12 +105,10 @@ class OwnGenerators:
         self._own()
 
     def __exit__(self, *_: object) -> None:
+        if self.watched and not self.used:
+            self.used = capture_globals() != self._unused
         self._own = bookmark_globals()
         self._callers()
-
-    def were_used(self) -> bool:
-        with self:
-            return capture_globals() != self._unused
 
 
 def _set(name: str, value: Any) -> None:

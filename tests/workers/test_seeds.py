@@ -84,13 +84,16 @@ def test_own_generators_go_on_where_they_were_whatever_the_caller_draws():
     seed_globals(5)
     expected = [draws() for _ in range(3)]
     generators = OwnGenerators(5)
-    assert not generators.were_used()
+    generators.watched = True
+    with generators:
+        pass
+    assert not generators.used
     for own in expected:
         draws()
         callers = capture_globals()
         with generators:
             assert draws() == own
-        assert generators.were_used()
+        assert generators.used
         assert capture_globals() == callers
 
 

@@ -55,8 +55,7 @@ class SamplerOrder:
 
     def state(self, consumed: int) -> dict[str, Any]:
         mark = self._marks[consumed]
-        draws = mark["own"] and self._generators.were_used()
-        return {"start": self._start, "mark": {**mark, "own": None} if draws else mark}
+        return {"start": self._start, "mark": {**mark, "own": None} if self._generators.used else mark}
 
     def release(self, consumed: int) -> None:
         for number in range(self._released, consumed):
@@ -79,6 +78,7 @@ class SamplerOrder:
             load(self._sampler, own and own["sampler"])
             self._iterate()
             self._stateful = is_stateful(self._sampler) or is_stateful(self._indices)
+            self._generators.watched = self._stateful  # any other is run forward, whatever it draws
             self._ended = bool(own and mark["ended"])
             if own:
                 load(self._indices, own["iterator"])
