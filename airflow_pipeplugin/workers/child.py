@@ -33,7 +33,7 @@ def main(connection: socket.socket, role: Role | Shipped, parent: int, threads: 
     except Exception as error:
         channel.send(protocol.Error(protocol.CONTROL, Failure.of(error)))
         return
-    serve(channel, Server(role, outbox, Failure.of))
+    serve(channel, Server(role, outbox))
 
 
 def serve(channel: Channel, server: Server) -> None:

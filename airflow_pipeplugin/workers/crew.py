@@ -6,15 +6,13 @@ import select
 from collections import Counter
 from dataclasses import replace
 from time import monotonic
-from typing import cast
 
 from airflow_pipeplugin.workers import protocol
 from airflow_pipeplugin.workers.errors import WorkerDiedError, WorkerTimeoutError, located, raised
-from airflow_pipeplugin.workers.process import ProcessWorker
 from airflow_pipeplugin.workers.protocol import CONTROL, Message
 from airflow_pipeplugin.workers.server import Role
 from airflow_pipeplugin.workers.ticket import MOST_DEATHS, Pace, Ticket
-from airflow_pipeplugin.workers.worker import InlineWorker, Worker
+from airflow_pipeplugin.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +32,7 @@ class Crew:
         self._owner = os.getpid()
 
     def start(self) -> None:
-        for number in range(len(self.workers), max(1, self._role.workers)):
+        for number in range(len(self.workers), self._role.workers):
             self.workers.append(self._hire(number))
 
     def start_epoch(self, seed: int) -> None:
@@ -52,13 +50,9 @@ class Crew:
 
     def wait(self) -> None:
         """Block until a worker has said something, or has been replaced."""
-        if isinstance(worker := self.workers[0], InlineWorker):
-            for message in worker.work():
-                self._sort(worker, message)
-            return
         began = monotonic()
         while not self._replace_stuck(began) and not self.collect(_CHECK_MILLISECONDS):
-            if silent := [worker for worker in self._processes() if not worker.is_alive()]:
+            if silent := [worker for worker in self.workers if not worker.is_alive()]:
                 self._replace(silent[0])  # its socket is still open in a process that it started
                 return
 
@@ -66,7 +60,7 @@ class Crew:
         """Take in whatever has come, and say whether that was anything but log lines."""
         ready = dict(self._poll.poll(milliseconds))
         news = False
-        for worker in self._processes() if ready else ():
+        for worker in self.workers if ready else ():
             if worker.fileno() in ready:
                 news |= self._listen(worker)
         return news
@@ -74,7 +68,7 @@ class Crew:
     def close(self) -> None:
         if os.getpid() != self._owner:  # a forked child is collecting its copy
             return
-        workers, self.workers = self._processes(), []
+        workers, self.workers = self.workers, []
         self.tickets.clear()
         self._poll = select.poll()
         for worker in workers:
@@ -82,18 +76,13 @@ class Crew:
         for worker in workers:
             worker.end(_log)
 
-    def _processes(self) -> list[ProcessWorker]:
-        return cast("list[ProcessWorker]", self.workers) if self._role.workers else []
-
     def _hire(self, number: int) -> Worker:
-        role = replace(self._role, id=number)
-        worker: Worker = ProcessWorker(role, self._start_method) if role.workers else InlineWorker(role)
-        if isinstance(worker, ProcessWorker):
-            self._poll.register(worker, select.POLLIN)
+        worker = Worker(replace(self._role, id=number), self._start_method)
+        self._poll.register(worker, select.POLLIN)
         worker.request(protocol.Epoch(CONTROL, self._seed))
         return worker
 
-    def _listen(self, worker: ProcessWorker) -> bool:
+    def _listen(self, worker: Worker) -> bool:
         news = False
         for _ in range(64):  # a worker that only logs must not keep us from the others
             try:
@@ -135,7 +124,7 @@ class Crew:
         """Only time that we spent waiting counts: before that, a worker may have been waiting for us."""
         if not self._timeout:
             return False
-        for worker in self._processes():
+        for worker in self.workers:
             spawning = self._start_method != "fork" and CONTROL in worker.client.open
             allowed = max(self._timeout, _SPAWN_SECONDS * spawning)
             if worker.client.open and monotonic() - max(began, worker.heard) > allowed:
@@ -143,7 +132,7 @@ class Crew:
                 return True
         return False
 
-    def _replace(self, worker: ProcessWorker, hung: bool = False) -> None:
+    def _replace(self, worker: Worker, hung: bool = False) -> None:
         self._poll.unregister(worker)
         fate, kind = worker.end(_log), WorkerTimeoutError if hung else WorkerDiedError
         if hung:

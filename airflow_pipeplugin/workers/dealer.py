@@ -31,7 +31,7 @@ class Dealer:
     @property
     def room(self) -> int:
         """How many items may be under way."""
-        return max(1, self._workers * max(self._prefetch, min(self._wanted, self._allowed)))
+        return self._workers * max(self._prefetch, min(self._wanted, self._allowed))
 
     def delivered(self, ticket: Ticket) -> None:
         if self._cap <= 1 or self._kin(ticket.item) is None:

@@ -77,11 +77,10 @@ class Failure:
         return Exception
 
 
-def raised(failure: Failure | BaseException, worker: str) -> BaseException:
+def raised(failure: Failure, worker: str) -> BaseException:
     """The exception that the caller gets for an error reply."""
-    error = failure.rebuild() if isinstance(failure, Failure) else failure
-    if isinstance(failure, Failure):
-        error.add_note(f"In {worker}:\n{failure.trace}")
+    error = failure.rebuild()
+    error.add_note(f"In {worker}:\n{failure.trace}")
     return error
 
 

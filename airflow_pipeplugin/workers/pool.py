@@ -9,15 +9,14 @@ from typing import Any, Self
 from airflow_pipeplugin.workers import protocol
 from airflow_pipeplugin.workers.crew import Crew
 from airflow_pipeplugin.workers.dealer import Dealer
+from airflow_pipeplugin.workers.inline import Errand, Inline
 from airflow_pipeplugin.workers.protocol import Ask
 from airflow_pipeplugin.workers.server import Role, Work
 from airflow_pipeplugin.workers.ticket import Ticket
+from airflow_pipeplugin.workers.tray import ITEM_CREDIT, Decide, Tray
 
 __all__ = ["Ask", "Pool", "Work"]
 
-Decide = Callable[[Any, int, Any], Any]
-
-_ITEM_CREDIT = 1024  # values; large ones meet the limit on bytes first
 _MOST_PREFETCH = 32  # more open requests than this could fill a socket in both directions
 
 
@@ -44,6 +43,7 @@ class Pool:
         self.workers = workers
         self._prefetch = max(1, min(prefetch, _MOST_PREFETCH))
         self._crew = Crew(Role(make_work, 0, workers, dataset), seed, timeout, start_method or "fork")
+        self._inline = None if workers else Inline(make_work, seed)
         self._numbers = count(protocol.CONTROL + 1)
 
     def __enter__(self) -> Self:
@@ -64,7 +64,7 @@ class Pool:
     @property
     def stride(self) -> int:
         """How many values, of the size and cost seen so far, make a message worth sending. With no workers, one."""
-        return self._crew.pace.stride if self.workers else 1
+        return self._crew.pace.stride
 
     def start_epoch(self, seed: int) -> None:
         """Drop all streams, and seed the same workers anew."""
@@ -95,12 +95,45 @@ class Pool:
         Neighbours with an equal `kin(item)` other than None share some work, so one worker gets a row of them, with up
         to `row_seconds` of work.
         """
-        crew, source = self._crew, iter(items)
+        if self._inline:
+            return self._inline.stream(items, decide, describe)
+        return self._deal(iter(items), Dealer(self.workers, self._prefetch, kin, row_seconds), decide, describe)
+
+    def open(self, position: Callable[[], Any], *, worker: int) -> Tray:
+        """Start a long stream on one worker, at the item `position()`.
+
+        If the worker dies, the values not yet taken are dropped and another starts at `position()` again.
+        """
+        if self._inline:
+            return Errand(self._inline.work, position())
+        self.start()
+        workers = self._crew.workers
+        ticket = Ticket(next(self._numbers), None, workers[worker % len(workers)], position)
+        self._crew.tickets[ticket.number] = ticket
+        ticket.drive(0, 0)
+        return ticket
+
+    def read_ahead(self, tray: Tray, stride: int) -> None:
+        """Ask for more of a long stream, if there is room. With no workers, for the next value only."""
+        prefetch = self._prefetch if self.workers else 1
+        tray.drive(prefetch * stride, prefetch)
+
+    def wait(self) -> None:
+        """Block until a worker has answered some request, or has been replaced."""
+        self._crew.wait()
+
+    def collect(self) -> None:
+        """Take in the answers that have come."""
+        self._crew.collect()
+
+    def _deal(
+        self, source: Iterator[Any], dealer: Dealer, decide: Decide | None, describe: Callable[[Any], str]
+    ) -> Generator[tuple[Any, Any]]:
+        crew = self._crew
         crew.start()
         window: deque[Ticket] = deque()
         failure: Exception | None = None
         values: Iterable[tuple[Any, Any]] = ()
-        dealer = Dealer(self.workers, self._prefetch, kin, row_seconds)
         try:
             while True:
                 while window and window[0].spent:
@@ -121,39 +154,12 @@ class Pool:
                     crew.wait()
                 if head.messages:
                     values = zip(repeat(head.item), head.take())
-                    if not self.workers:  # none is waiting, so look at no item ahead
-                        yield from values
             crew.settle()
         finally:
             for ticket in window:
                 crew.tickets.pop(ticket.number, None)
         if failure:
             raise failure
-
-    def open(self, position: Callable[[], Any], *, worker: int) -> Ticket:
-        """Start a long stream on one worker, at the item `position()`.
-
-        If the worker dies, the values not yet taken are dropped and another starts at `position()` again.
-        """
-        self.start()
-        workers = self._crew.workers
-        ticket = Ticket(next(self._numbers), None, workers[worker % len(workers)], position)
-        self._crew.tickets[ticket.number] = ticket
-        ticket.drive(0, 0)
-        return ticket
-
-    def read_ahead(self, ticket: Ticket, stride: int) -> None:
-        """Ask for more of a long stream, if there is room. With no workers, for the next value only."""
-        prefetch = self._prefetch if self.workers else 1
-        ticket.drive(prefetch * stride, prefetch)
-
-    def wait(self) -> None:
-        """Block until a worker has answered some request, or has been replaced."""
-        self._crew.wait()
-
-    def collect(self) -> None:
-        """Take in the answers that have come."""
-        self._crew.collect()
 
     def _top_up(self, window: deque[Ticket], source: Iterator[Any], dealer: Dealer) -> Exception | None:
         """An error in the items is returned, to be raised after the values of those before it."""
@@ -168,7 +174,7 @@ class Pool:
             ticket = Ticket(next(self._numbers), item, dealer.worker_for(item, window, crew.workers))
             crew.tickets[ticket.number] = ticket
             window.append(ticket)
-            ticket.drive(_ITEM_CREDIT, self._prefetch)
+            ticket.drive(ITEM_CREDIT, self._prefetch)
         return None
 
     def _drive(self, window: deque[Ticket], decide: Decide | None) -> None:
@@ -177,13 +183,7 @@ class Pool:
         for ticket in window:
             if ticket.ended and not ticket.error:
                 continue
-            question = ticket.question
-            if question and question.step not in ticket.answers and question.step <= decided:
-                try:
-                    if decide is None:
-                        raise protocol.ProtocolError("The work asked a question, and the stream has no decide=")
-                    ticket.answers[question.step] = decide(ticket.item, question.step, question.summary)
-                except Exception as error:
-                    ticket.fail(error)
-            ticket.drive(_ITEM_CREDIT, self._prefetch)
+            if ticket.question and ticket.question.step <= decided:
+                ticket.answer(decide)
+            ticket.drive(ITEM_CREDIT, self._prefetch)
             decided = min(decided, max(ticket.answers)) if ticket.answers else -math.inf

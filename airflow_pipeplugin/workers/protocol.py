@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from airflow_pipeplugin.workers.bundles import Bundle
+from airflow_pipeplugin.workers.errors import Failure
 
 CONTROL = 0  # the conversation about the worker itself
 
@@ -99,7 +100,7 @@ class InvalidState(Message):
 
 
 class Error(Message):
-    failure: Any  # the exception, or from another process its `Failure`
+    failure: Failure
 
 
 class OutOfRange(Error):

@@ -1,10 +1,11 @@
-"""A worker's side of the protocol. The same server runs in a worker process and, with no workers, in the caller's."""
+"""A worker's side of the protocol."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
 from airflow_pipeplugin.workers import protocol
+from airflow_pipeplugin.workers.errors import Failure
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.outbox import Outbox
 from airflow_pipeplugin.workers.protocol import PULSE, Ask, Message
@@ -25,7 +26,7 @@ class Role:
 
     make_work: Callable[[], Work]
     id: int
-    workers: int  # 0 in the caller's own process
+    workers: int
     dataset: Any = None
 
 
@@ -47,8 +48,8 @@ class _Stream:
 
 
 class Server:
-    def __init__(self, role: Role, outbox: Outbox, wrap_error: Callable[[Exception], Any]) -> None:
-        self._role, self._outbox, self._wrap_error = role, outbox, wrap_error
+    def __init__(self, role: Role, outbox: Outbox) -> None:
+        self._role, self._outbox = role, outbox
         self._work: Work | None = None
         self._streams: dict[int, _Stream] = {}
         self._current: _Stream | None = None
@@ -63,25 +64,20 @@ class Server:
         except Exception as error:
             self._end(conversation)
             missing = isinstance(error, OutOfRangeError) and isinstance(request, protocol.Item)
-            reply = (protocol.OutOfRange if missing else protocol.Error)(conversation, self._wrap_error(error))
+            reply = (protocol.OutOfRange if missing else protocol.Error)(conversation, Failure.of(error))
         if reply:
             self._outbox.flush()
             try:
                 self._outbox.send(reply)
             except Exception as error:
-                self._outbox.send(protocol.Error(conversation, self._wrap_error(error)))
-
-    def step_aside(self) -> None:
-        """Call before other code uses the global generators."""
-        if self._current:
-            self._current.surroundings, self._current = Surroundings(), None
+                self._outbox.send(protocol.Error(conversation, Failure.of(error)))
 
     def _serve(self, request: Message) -> Message | None:
         conversation = request.conversation
         match request:
             case protocol.Item(key=key, credit=credit, singly=singly) if self._work:
                 self._outbox.begin(conversation)
-                self.step_aside()
+                self._step_aside()
                 self._current = self._streams[conversation] = _Stream(self._work(key))
                 return self._run(conversation, credit, singly, None)
             case protocol.Next(credit=credit, singly=singly, answer=answer) if conversation in self._streams:
@@ -89,7 +85,7 @@ class Server:
                 self._turn_to(self._streams[conversation])
                 return self._run(conversation, credit, singly, answer)
             case protocol.Reset(key=key) if self._work:
-                self.step_aside()
+                self._step_aside()
                 self._current = self._streams[conversation] = _Stream(self._work(key))
             case protocol.Length():
                 return protocol.Size(conversation, len(self._role.dataset))
@@ -124,8 +120,6 @@ class Server:
             if made == credit or (made > 1 and sent >= REQUEST_BYTES):
                 break
             if singly or outbox.late() or (made > 1 and outbox.full()):
-                if not self._role.workers:
-                    break  # the caller can take the values only once we return
                 outbox.flush()
         outbox.flush(pause=True)
         return None
@@ -134,13 +128,17 @@ class Server:
         self._end_all()
         role = self._role
         seed_worker(seed, role.id)
-        if role.workers:
-            set_worker_info(WorkerInfo(role.id, role.workers, seed, role.dataset))
+        set_worker_info(WorkerInfo(role.id, role.workers, seed, role.dataset))
         self._work = self._work or role.make_work()
+
+    def _step_aside(self) -> None:
+        """Call before other code uses the global generators."""
+        if self._current:
+            self._current.surroundings, self._current = Surroundings(), None
 
     def _turn_to(self, stream: _Stream) -> None:
         if stream is not self._current:
-            self.step_aside()
+            self._step_aside()
             if stream.surroundings:
                 stream.surroundings.restore()
             self._current = stream

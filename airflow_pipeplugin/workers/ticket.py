@@ -1,37 +1,30 @@
 """The parent's record of one stream of values, which outlives any worker that makes them."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
 from airflow_pipeplugin.workers import protocol
 from airflow_pipeplugin.workers.bundles import Bundle
-from airflow_pipeplugin.workers.errors import located
 from airflow_pipeplugin.workers.outbox import MESSAGE_BYTES, MESSAGE_SECONDS
 from airflow_pipeplugin.workers.server import REQUEST_BYTES
+from airflow_pipeplugin.workers.tray import Tray
 from airflow_pipeplugin.workers.worker import Worker
 
 MOST_DEATHS = 3
 
 
-@dataclass(eq=False, slots=True)
-class Ticket:
-    number: int
-    item: Any
-    worker: Worker
-    position: Callable[[], Any] | None = None  # of an iterable: the item that follows the last value taken
-    opened: bool = False
-    messages: deque[tuple[Any, int]] = field(default_factory=deque)  # a deque or bundle of values, and their size
-    received: int = 0
-    nbytes: int = 0  # of all that was received
-    repeats: int = 0  # values that a new worker will make again, and that we already have
-    question: protocol.Question | None = None
-    answers: dict[int, Any] = field(default_factory=dict)
-    deaths: int = 0
-    died_at: int = -1
-    ended: bool = False
-    error: BaseException | None = None
+class Ticket(Tray):
+    def __init__(self, number: int, item: Any, worker: Worker, position: Callable[[], Any] | None = None) -> None:
+        super().__init__(item)
+        self.number, self.worker = number, worker
+        self.position = position  # of an iterable: the item that follows the last value taken
+        self.opened = False
+        self.received = 0
+        self.nbytes = 0  # of all that was received
+        self.repeats = 0  # values that a new worker will make again, and that we already have
+        self.deaths = 0
+        self.died_at = -1
 
     @property
     def spent(self) -> bool:
@@ -46,7 +39,7 @@ class Ticket:
         return sum(len(values) for values, _ in self.messages)
 
     def drive(self, credit: int, prefetch: int) -> None:
-        """Send the next request, if one is due. At least `prefetch` values are read ahead, and at most `credit`."""
+        """Send the next request, if one is due."""
         if self.ended or self.waiting:
             return
         singly = self.deaths > 0
@@ -79,32 +72,10 @@ class Ticket:
             self.received += len(new)
             self.nbytes += message.nbytes
 
-    def peek(self) -> Any:
-        """The next value of a long stream, or None. Those send no bundles."""
-        return self.messages[0][0][0] if self.messages else None
-
-    def pop(self) -> Any:
-        values = self.messages[0][0]
-        if len(values) == 1:
-            self.messages.popleft()
-        return values.popleft()
-
-    def take(self) -> Iterator[Any]:
-        """The values of the next message, each of which is let go as it is given."""
-        values = self.messages.popleft()[0]
-        return iter(values) if isinstance(values, Bundle) else (values.popleft() for _ in range(len(values)))
-
-    def fail(self, error: BaseException) -> None:
-        self.error, self.ended = self.error or error, True
-
     def check(self, describe: Callable[[Any], str]) -> None:
-        """Raise the stream's error, if it has one, with its place."""
-        if self.error is None:
-            return
-        place = describe(self.item)
-        if self.deaths >= MOST_DEATHS:
-            raise type(self.error)(f"{MOST_DEATHS} workers ended while working on {place}. {self.error}")
-        raise located(self.error, f"while working on {place}")
+        if self.error is not None and self.deaths >= MOST_DEATHS:
+            raise type(self.error)(f"{MOST_DEATHS} workers ended while working on {describe(self.item)}. {self.error}")
+        super().check(describe)
 
     def blame(self) -> int:
         """Count a death, from one again if the work has got further. The first may have taken values with it."""

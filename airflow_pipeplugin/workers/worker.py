@@ -1,27 +1,36 @@
-"""The parent's handle on a worker."""
+"""The parent's handle on a worker process."""
 
-from abc import ABC, abstractmethod
+import signal
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 from airflow_pipeplugin.workers import protocol
-from airflow_pipeplugin.workers.outbox import Outbox
+from airflow_pipeplugin.workers.process import launch
 from airflow_pipeplugin.workers.protocol import Message
-from airflow_pipeplugin.workers.server import Role, Server, Surroundings
-from airflow_pipeplugin.workers.sharing import nothing_shared
+from airflow_pipeplugin.workers.server import Role
+
+_GRACE_SECONDS = 1.0
 
 
-class Worker(ABC):
-    def __init__(self, role: Role) -> None:
+class Worker:
+    def __init__(self, role: Role, start_method: str) -> None:
         self.id = role.id
         self.client = protocol.Client()
         self.heard = monotonic()  # when it last showed progress, or was given work while idle
         self._working_on: int | None = None
+        self._deadline = 0.0
+        self._process, self._channel, self._reap = launch(role, start_method, self)
 
     def request(self, request: Message) -> None:
         if not self.client.open:
             self.heard = monotonic()
         self.client.request(request)
+        try:
+            self._channel.send(request)
+        except Exception:
+            del self.client.open[request.conversation]
+            raise
 
     def hear(self, message: Message) -> None:
         self.heard = monotonic()
@@ -36,34 +45,41 @@ class Worker(ABC):
         """The conversation that the worker was busy with."""
         return self._working_on or min(self.client.open, default=None)
 
-    @abstractmethod
-    def unpack(self, value: Any) -> Any: ...
+    def fileno(self) -> int:
+        return self._channel.fileno()
 
-
-class InlineWorker(Worker):
-    """Works in the caller's process, when a reply is wanted, and leaves the caller's generators as they were."""
-
-    def __init__(self, role: Role) -> None:
-        super().__init__(role)
-        self._replies: list[Message] = []
-        self._server = Server(role, Outbox(self._replies.append, _as_it_is), lambda error: error)
-
-    def work(self) -> list[Message]:
-        """Answer the request of the oldest conversation."""
-        callers = Surroundings()
-        try:
-            with nothing_shared():  # the caller may itself be a worker
-                self._server.answer(self.client.open[min(self.client.open)])
-            self._server.step_aside()
-        finally:
-            callers.restore()
-        replies = self._replies.copy()
-        self._replies.clear()
-        return replies
+    def receive(self) -> Message | None:
+        return self._channel.receive(0)
 
     def unpack(self, value: Any) -> Any:
-        return value
+        return self._channel.unpack(value)
+
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def dismiss(self) -> None:
+        """Let an idle worker leave in good order. Nobody wants what a busy one is making."""
+        if not self._reap.still_active():
+            return
+        if set(self.client.open) <= {protocol.CONTROL}:
+            self._channel.send(protocol.Terminate(protocol.CONTROL))
+            self._deadline = monotonic() + _GRACE_SECONDS
+        else:
+            self._process.kill()
+
+    def end(self, last_words: Callable[[Message], object]) -> str:
+        """Wait for a dismissed worker, or kill it. Says how it ended."""
+        if not self._reap.still_active():
+            return "has ended"
+        try:
+            while message := self._channel.receive(max(0, self._deadline - monotonic())):
+                last_words(message)
+        except EOFError:
+            self._process.join(_GRACE_SECONDS)  # it is exiting, and a kill might hide why
+        finally:
+            code = self._reap()
+        return f"was killed by {_signal_name(-code)}" if code and code < 0 else f"exited with code {code}"
 
 
-def _as_it_is(value: Any) -> tuple[Any, int]:
-    return value, 0
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

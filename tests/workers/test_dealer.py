@@ -23,7 +23,8 @@ def deal(monkeypatch):
         for item in range(400):
             while len(window) >= dealing.room:
                 dealing.delivered(window.popleft())
-            window.append(Ticket(item, item, dealing.worker_for(item, window, hands), nbytes=nbytes))
+            window.append(Ticket(item, item, dealing.worker_for(item, window, hands)))
+            window[-1].nbytes = nbytes
             given.append(window[-1].worker.id)
             most = max(most, len(window)) if item >= 200 else 0
         return [len(list(turn)) for _, turn in groupby(given[200:])], most

@@ -6,7 +6,7 @@ import pytest
 from airflow_pipeplugin.workers import protocol as p
 from airflow_pipeplugin.workers.channel import Channel
 from airflow_pipeplugin.workers.child import serve
-from airflow_pipeplugin.workers.errors import Failure
+from airflow_pipeplugin.workers.info import set_worker_info
 from airflow_pipeplugin.workers.outbox import Outbox
 from airflow_pipeplugin.workers.server import OutOfRangeError, Role, Server
 
@@ -25,7 +25,7 @@ class Peer:
     def __init__(self):
         self.channel, self.theirs = map(Channel, socket.socketpair())
         self.client = p.Client()
-        server = Server(Role(lambda: letters, 0, 0, WORDS), Outbox(self.theirs.send, self.theirs.pack), Failure.of)
+        server = Server(Role(lambda: letters, 0, 1, WORDS), Outbox(self.theirs.send, self.theirs.pack))
         self.thread = threading.Thread(target=serve, args=(self.theirs, server))
         self.thread.start()
 
@@ -49,6 +49,7 @@ def peer():
     peer.thread.join()
     peer.channel.close()
     peer.theirs.close()
+    set_worker_info(None)
 
 
 def test_an_iterable_is_reset_then_read_until_it_stops(peer):

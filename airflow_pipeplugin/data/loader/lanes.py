@@ -7,7 +7,7 @@ from typing import Any
 from airflow_pipeplugin.data.loader.epoch import Epoch
 from airflow_pipeplugin.data.loader.lane import BEGINNING, Start, Step
 from airflow_pipeplugin.state.incremental import IncrementalWorkerState
-from airflow_pipeplugin.workers.ticket import Ticket
+from airflow_pipeplugin.workers.tray import Tray
 
 
 class LaneEpoch(Epoch):
@@ -17,7 +17,7 @@ class LaneEpoch(Epoch):
         self._positions = [dict(position) for position in positions]
         self._trackers = [IncrementalWorkerState(position["worker"]) for position in positions]
         self._stateful = [position["worker"] is not None for position in positions]
-        self._tickets: dict[int, Ticket] = {
+        self._trays: dict[int, Tray] = {
             lane: self.pool.open(partial(self._start_of, lane), worker=lane)
             for lane, position in enumerate(positions)
             if not position["ended"]
@@ -26,15 +26,15 @@ class LaneEpoch(Epoch):
     def has_next(self) -> bool:
         if any(self._has_batch(lane) for lane in self._rotation()):
             return True
-        last = self._await(0) if 0 in self._tickets else None  # it may ask for its worker info only as it ends
-        return bool(last and last[1].get("consulted")) and any(self._has_batch(lane) for lane in self._tickets)
+        last = self._await(0) if 0 in self._trays else None  # it may ask for its worker info only as it ends
+        return bool(last and last[1].get("consulted")) and any(self._has_batch(lane) for lane in self._trays)
 
     def state(self) -> dict[str, Any]:
         positions = [self._position_of(lane) for lane in range(len(self._positions))]
         return {**super().state(), "turn": self._turn, "positions": positions}
 
     def close(self) -> None:
-        self._tickets = {}  # they lead back here, and would keep the dataset and their batches in memory
+        self._trays = {}  # they lead back here, and would keep the dataset and their batches in memory
         super().close()
 
     def dataset_states(self) -> list[Any] | None:
@@ -47,16 +47,16 @@ class LaneEpoch(Epoch):
         while lanes := self._rotation():
             lane = lanes[0]
             if not self._await(lane):
-                self._tickets[lane].check(self._describe)
-            step: list[Step] = [self._tickets[lane].pop()]
+                self._trays[lane].check(self._describe)
+            step: list[Step] = [self._trays[lane].pop()]
             self._apply(lane, *step[0][1:])
-            if lane in self._tickets:
+            if lane in self._trays:
                 self._prefetch()
                 yield step.pop()[0]
-        for ticket in self._tickets.values():  # a lane that was not needed may still have failed to start
-            while ticket.waiting:
+        for tray in self._trays.values():  # a lane that was not needed may still have failed to start
+            while tray.waiting:
                 self.pool.wait()
-            ticket.check(self._describe)
+            tray.check(self._describe)
 
     @property
     def _stride(self) -> int:
@@ -66,8 +66,8 @@ class LaneEpoch(Epoch):
     def _rotation(self) -> list[int]:
         """The lanes in the order of their turns. A dataset that has not asked for its worker info needs only one."""
         if not self._positions[0]["consulted"]:
-            return [0] if 0 in self._tickets else []
-        return sorted(self._tickets, key=lambda lane: lane < self._turn)
+            return [0] if 0 in self._trays else []
+        return sorted(self._trays, key=lambda lane: lane < self._turn)
 
     def _has_batch(self, lane: int) -> bool:
         """An error counts as a batch: asking for that batch raises it."""
@@ -76,12 +76,12 @@ class LaneEpoch(Epoch):
 
     def _await(self, lane: int) -> Step | None:
         """The lane's next step, or None if it has failed."""
-        ticket = self._tickets[lane]
-        while not ticket.messages and not ticket.ended:
+        tray = self._trays[lane]
+        while not tray.messages and not tray.ended:
             self._drive({lane, *self._rotation()} if self.pool.workers else [lane])
-            if not ticket.messages and not ticket.ended:
+            if tray.waiting:
                 self.pool.wait()
-        step: Step | None = ticket.peek()
+        step: Step | None = tray.peek()
         return step
 
     def _prefetch(self) -> None:
@@ -92,11 +92,11 @@ class LaneEpoch(Epoch):
 
     def _drive(self, lanes: list[int] | set[int]) -> None:
         for lane in lanes:
-            ticket = self._tickets[lane]
-            if ticket.question and self._order:
-                run = self._order.run(ticket.question.step, 1)
-                ticket.answers = {ticket.question.step: run if isinstance(run, list) else run.tolist()}
-            self.pool.read_ahead(ticket, self._stride)
+            tray = self._trays[lane]
+            if tray.question and self._order:
+                run = self._order.run(tray.question.step, 1)
+                tray.answers = {tray.question.step: run if isinstance(run, list) else run.tolist()}
+            self.pool.read_ahead(tray, self._stride)
 
     def _apply(self, lane: int, changes: dict[str, Any], delta: Any) -> None:
         """A step counts when it is consumed, not when it is prefetched."""
@@ -106,7 +106,7 @@ class LaneEpoch(Epoch):
             self._trackers[lane].apply_delta(delta)
             self._stateful[lane] = True
         if changes.get("ended"):
-            del self._tickets[lane]
+            del self._trays[lane]
 
     def _position_of(self, lane: int) -> dict[str, Any]:
         return {**self._positions[lane], "worker": self._trackers[lane].get_state() if self._stateful[lane] else None}
