@@ -1,18 +1,33 @@
 """Ways back to where a library's global generator is now. They cannot be stored, but are cheap enough for a batch."""
 
+import random
 import struct
+import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import Any
 
 Bookmark = Callable[[], object]
 
 TWISTER = struct.Struct("<625I")  # a Mersenne Twister's words, and its position among them
+_RANDOM: Any = vars(random)["_inst"]  # what the module's functions draw from
+
+
+def of_random() -> Bookmark:
+    """Python makes an object of each of its twister's words, which takes as long as making a small batch."""
+    if (memory := _twister_of_random()) is None:
+        return partial(random.setstate, random.getstate())
+    words, waiting = memory.raw, _RANDOM.gauss_next
+
+    def go_back() -> None:
+        memory.raw, _RANDOM.gauss_next = words, waiting
+
+    return go_back
 
 
 def of_numpy(module: ModuleType) -> Bookmark:
-    """numpy copies a twister word by word, which takes as long as making a small batch. We copy its memory."""
+    """numpy is as slow to copy a twister, so here too we copy its memory."""
     bits = module.get_bit_generator()
     if (memory := _twister_of(bits)) is None:
         return partial(module.set_state, module.get_state(legacy=False))
@@ -39,6 +54,19 @@ def of_torch(torch: ModuleType) -> Bookmark:
         torch.cuda.set_rng_state_all(cuda)
 
     return go_back
+
+
+@cache
+def _twister_of_random() -> Any:
+    """Its memory, if that is seen to follow the object's header: the position, and then the words."""
+    import ctypes
+
+    header = object.__basicsize__
+    if sys.implementation.name != "cpython" or random.Random.__basicsize__ < header + TWISTER.size:
+        return None
+    memory = (ctypes.c_char * TWISTER.size).from_address(id(_RANDOM) + header)
+    *words, position = _RANDOM.getstate()[1]
+    return memory if memory.raw == TWISTER.pack(position, *words) else None
 
 
 @lru_cache(maxsize=1)

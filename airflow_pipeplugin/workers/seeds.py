@@ -73,8 +73,8 @@ def restore_globals(state: dict[str, Any]) -> None:
 
 
 def bookmark_globals() -> Bookmark:
-    """A way back to the generators as they are now, in a quarter of the time of a capture."""
-    steps: list[Bookmark] = [partial(random.setstate, random.getstate())]
+    """A way back to the generators as they are now, in a fraction of the time of a capture."""
+    steps: list[Bookmark] = [bookmarks.of_random()]
     for name, library in _LIBRARIES.items():
         if name in _promised:
             steps.append(partial(_set, name, _promised[name]))

@@ -56,11 +56,15 @@ def numpy_bits(request):
 
 
 @pytest.mark.usefixtures("numpy_bits")
-def test_a_bookmark_changes_nothing_and_leads_back_from_anywhere():
+@pytest.mark.parametrize("layout_is_known", [True, False])
+def test_a_bookmark_changes_nothing_and_leads_back_from_anywhere(monkeypatch, layout_is_known):
+    if not layout_is_known:
+        monkeypatch.setattr(bookmarks, "_twister_of_random", lambda: None)
     choices = random.Random(0)
 
     def wander():
         np.random.random(choices.choice([0, 1, 311, 700]))  # to and past the end of the twister's words
+        random.randbytes(choices.choice([0, 4, 2492, 2496, 5000]))
         for _ in range(choices.randrange(3)):  # an odd number of normals leaves one waiting
             draws()
 
@@ -76,7 +80,8 @@ def test_a_bookmark_changes_nothing_and_leads_back_from_anywhere():
             assert capture_globals() == here
 
 
-def test_numpy_lays_its_twister_out_as_quick_bookmarks_need():
+def test_python_and_numpy_lay_their_twisters_out_as_quick_bookmarks_need():
+    assert bookmarks._twister_of_random() is not None
     assert bookmarks._twister_of(np.random.MT19937()) is not None
 
 
