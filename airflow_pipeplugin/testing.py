@@ -125,7 +125,7 @@ def _differences(path: str, expected: Any, found: Any) -> Iterator[str]:
     if type(expected) is type(found) and isinstance(expected, dict) and list(expected) == list(found):
         for key in expected:
             yield from _differences(f"{path}[{key!r}]" if path else key, expected[key], found[key])
-    elif type(expected) is type(found) and isinstance(expected, list | tuple):
+    elif type(expected) is type(found) and isinstance(expected, (list, tuple)):
         for index, pair in enumerate(zip(expected, found, strict=False)):
             yield from _differences(f"{path}[{index}]", *pair)
         if len(expected) != len(found):

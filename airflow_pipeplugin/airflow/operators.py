@@ -137,6 +137,6 @@ class BlobOperator(_JobOperator):
 
 def _comes_later(value: Any) -> bool:
     """Whether it holds something that Airflow resolves at run time, such as an XComArg or a mapped group's argument."""
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         return any(map(_comes_later, value.values() if isinstance(value, dict) else value))
     return hasattr(value, "iter_references")

@@ -32,14 +32,14 @@ def task_options(compiled: CompiledJob, task: pb.Task) -> dict[str, Any]:
     if task.pipe.remembers and task.shards == 1:
         options["max_active_tis_per_dag"] = 1
     options.update(compiled.options[task.id])
-    if isinstance(timeout := options.get("execution_timeout"), int | float):
+    if isinstance(timeout := options.get("execution_timeout"), (int, float)):
         options["execution_timeout"] = timedelta(seconds=timeout)
     return options
 
 
 def with_sink_outlet(task: pb.Task, outlets: Any) -> list[Any]:
     """The user's outlets and the asset of the task's sink, which is named by its path as written, template and all."""
-    found = list(outlets) if isinstance(outlets, list | tuple | set) else [outlets] if outlets else []
+    found = list(outlets) if isinstance(outlets, (list, tuple, set)) else [outlets] if outlets else []
     if task.pipe.sink and not any(is_sink(outlet, task) for outlet in found):
         found.append(_sink_asset(task))
     return found

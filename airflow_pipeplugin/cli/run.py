@@ -59,7 +59,7 @@ def main(args: argparse.Namespace) -> int:
     except (InvalidJobError, WorkspaceError) as error:
         raise CommandError(str(error)) from error
     except (Exception, KeyboardInterrupt, SystemExit) as error:
-        if not isinstance(error, KeyboardInterrupt | TerminatedError):
+        if not isinstance(error, (KeyboardInterrupt, TerminatedError)):
             _print_traceback(error)
         print(f"The run did not finish. To resume it, run again with --run-id {shlex.quote(run_id)}", file=sys.stderr)
         return 130 if isinstance(error, KeyboardInterrupt) else 143 if isinstance(error, TerminatedError) else 1

@@ -105,7 +105,7 @@ class Pipe:
 
     def skip_errors(self, limit: float) -> Pipe:
         """Set the whole pipe's bad records aside, up to a count or to a fraction below 1 of the records read."""
-        if isinstance(limit, bool) or not isinstance(limit, int | float):
+        if isinstance(limit, bool) or not isinstance(limit, (int, float)):
             raise TypeError(f"skip_errors takes a count or a fraction below 1, not {limit!r}")
         if not (0 <= limit < 1 or (isinstance(limit, int) and limit > 0)):
             raise ValueError(f"skip_errors takes a whole number or a fraction below 1, not {limit!r}")

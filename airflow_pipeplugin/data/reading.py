@@ -124,7 +124,7 @@ def read_files(
 
 def from_items(items: Iterable[Record] | Blob) -> Pipe:
     """The records of a list, or of a blob that holds one."""
-    if isinstance(items, str | bytes | Mapping):
+    if isinstance(items, (str, bytes, Mapping)):
         raise TypeError(f"from_items takes a list of records, not one {type(items).__name__}")
     return Pipe(Items(items if isinstance(items, Blob) else list(items)))
 

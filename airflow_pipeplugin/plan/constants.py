@@ -57,7 +57,7 @@ def _render(value: Any, parents: tuple[int, ...] = ()) -> tuple[str, int]:
         return f"{kind.__name__}.{value.name}", 8
     if container := next((base for base in kind.__mro__ if base in _BRACKETS), None):
         return _render_container(value, container, (*parents, id(value)))
-    if inspect.isroutine(value) or isinstance(value, type | functools.partial):
+    if inspect.isroutine(value) or isinstance(value, (type, functools.partial)):
         return name_of(value), 0
     if dataclasses.is_dataclass(value):
         return _render_fields(value, (*parents, id(value)))

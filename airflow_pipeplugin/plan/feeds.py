@@ -29,7 +29,7 @@ def fed_inputs(call: Call) -> tuple[list[str], list[str]]:
     if isinstance(function, FunctionType) and "feed" in function.__code__.co_names:
         found += _sources_in_body(function, constants)
     blobs = dict.fromkeys(source.name for source in found if isinstance(source, Blob))
-    return list(blobs), [os.fspath(source) for source in found if isinstance(source, str | os.PathLike)]
+    return list(blobs), [os.fspath(source) for source in found if isinstance(source, (str, os.PathLike))]
 
 
 def _sources_of_pipes(value: Any) -> Iterator[Any]:
@@ -56,7 +56,7 @@ def _sources_in_body(function: FunctionType, constants: Mapping[str, Any]) -> It
             case ast.Call(args=[name]) if called(node) == "Blob" and isinstance(value_of(name), str):
                 yield Blob(value_of(name))
             case ast.Call(args=[paths, *_]) if called(node) in _READERS:
-                yield from map(value_of, paths.elts if isinstance(paths, ast.List | ast.Tuple) else [paths])
+                yield from map(value_of, paths.elts if isinstance(paths, (ast.List, ast.Tuple)) else [paths])
 
 
 def _known_values(function: FunctionType, constants: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -13,7 +13,7 @@ _PASSWORD_SETTING = re.compile(r"\b((?:password|pwd)=)[^&;\s'\"]+", re.I)  # as 
 
 def is_secret(name: object, value: object) -> bool:
     """Whether an argument, a field or a dict's entry is a credential, judged by its name."""
-    return isinstance(name, str) and isinstance(value, str | bytes) and bool(_SECRET_NAME.search(name))
+    return isinstance(name, str) and isinstance(value, (str, bytes)) and bool(_SECRET_NAME.search(name))
 
 
 def redact(text: str) -> str:

@@ -54,7 +54,7 @@ def names_in(node: ast.AST | None) -> set[str]:
 
 def root_name(node: ast.AST) -> str | None:
     """`model` for `model.layers[0].weight`."""
-    while isinstance(node, ast.Attribute | ast.Subscript):
+    while isinstance(node, (ast.Attribute, ast.Subscript)):
         node = node.value
     return node.id if isinstance(node, ast.Name) else None
 

@@ -37,11 +37,11 @@ def set_pipe(task: pb.Task, pipe: Pipe, outputs: Names | None) -> None:
     task.problems.extend(output_problems(task.outputs))
     task.inputs.extend(pb.Input(name=name) for name in sorted(pipe.blob_names()))
     task.pipe.remembers = pipe.remembers
-    task.pipe.sources.extend(_path(path) for path in pipe.source_paths() if isinstance(path, str | os.PathLike))
+    task.pipe.sources.extend(_path(path) for path in pipe.source_paths() if isinstance(path, (str, os.PathLike)))
     task.pipe.calls.extend(_calls(pipe))
     if pipe.sink is None:
         task.problems.append("the pipe has no sink; end it with `.write_parquet()` or `.write_jsonl()`")
-    elif isinstance(pipe.sink.path, str | os.PathLike):
+    elif isinstance(pipe.sink.path, (str, os.PathLike)):
         task.pipe.sink = _path(pipe.sink.path)
     if len(task.outputs) > 1:
         task.problems.append("a pipe has one output, its dataset; name only one in `outputs`")

@@ -24,7 +24,7 @@ class Stored:
 
     def __str__(self) -> str:
         preview = self.entry.get("preview")
-        return f"{preview} ({self.entry['digest']})" if isinstance(preview, int | float) else self.entry["digest"]
+        return f"{preview} ({self.entry['digest']})" if isinstance(preview, (int, float)) else self.entry["digest"]
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class StoredHistory(History[Any]):
         return self._load(self._versions[index])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, list | tuple | History) and list(self) == list(other)
+        return isinstance(other, (list, tuple, History)) and list(self) == list(other)
 
     def __repr__(self) -> str:
         return f"<History of {len(self)} epochs>"

@@ -119,7 +119,7 @@ class Folders:
         """The value, with the files stored of every folder of ours that it points into."""
         if self._scratch is None:
             return value
-        if isinstance(value, Path | str) and str(value).startswith(f"{self._root()}/"):
+        if isinstance(value, (Path, str)) and str(value).startswith(f"{self._root()}/"):
             name, *within = Path(value).relative_to(self._root()).parts
             listing = self._store_folder(self._root() / name)
             return _StoredPath(listing, "/".join(within), isinstance(value, str))
@@ -171,7 +171,7 @@ class Folders:
 
 def is_local_copy(value: Any) -> bool:
     """Whether a value is a path into a folder that was made from a blob."""
-    return isinstance(value, Path | str) and str(value).startswith(os.path.join(tempfile.gettempdir(), PREFIX))
+    return isinstance(value, (Path, str)) and str(value).startswith(os.path.join(tempfile.gettempdir(), PREFIX))
 
 
 @contextmanager

@@ -118,7 +118,7 @@ class _Forwarder(logging.Handler):
             if os.getpid() != self._pid:  # a process that user code forked may not use the channel
                 print(text, file=sys.stderr)
                 return
-            plain = {key: value for key, value in vars(record).items() if isinstance(value, str | int | float)}
+            plain = {key: value for key, value in vars(record).items() if isinstance(value, (str, int, float))}
             self._channel.send(protocol.Log(protocol.CONTROL, {**plain, "msg": text, "exc_text": None}))
         except Exception:
             self.handleError(record)

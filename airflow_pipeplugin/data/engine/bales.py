@@ -65,15 +65,15 @@ def to_bales(most_records: int, block: Block) -> deque[Bale]:
 
 def _rough_bytes(value: Any, depth: int = 5) -> int:
     """The same in every process, as the borders of chunks must be."""
-    if value is None or isinstance(value, int | float):
+    if value is None or isinstance(value, (int, float)):
         return 8
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         return len(value)
     if is_instance(value, "numpy", "ndarray") and not value.dtype.hasobject:
         return int(value.nbytes)
     if isinstance(value, dict) and depth:
         return sum(8 + _rough_bytes(member, depth - 1) for member in value.values())
-    if isinstance(value, list | tuple) and depth:
+    if isinstance(value, (list, tuple)) and depth:
         sample = value[:: len(value) // MEMBERS_MEASURED + 1]
         return len(value) * sum(_rough_bytes(member, depth - 1) for member in sample) // max(len(sample), 1)
     return UNMEASURABLE

@@ -47,7 +47,7 @@ class Segment:
         if not before:
             return cls(_taking_early(after, skipping), feeds=feeds)
         shuffle = cast(Shuffle, before.pop().stage)
-        while before and isinstance(before[-1].stage, Map | Filter | Split):  # these do not care about order
+        while before and isinstance(before[-1].stage, (Map, Filter, Split)):  # these do not care about order
             after.insert(0, before.pop())
         return cls(_taking_early(after, skipping), shuffle, before, feeds)
 
@@ -65,7 +65,7 @@ class Segment:
 
     def wants_tables(self, finish_wants: bool) -> bool:
         for _, stage in self.steps:
-            if stage.function() or not isinstance(stage, Take | Dedup | Split):
+            if stage.function() or not isinstance(stage, (Take, Dedup, Split)):
                 return isinstance(stage, MapBatches) and stage.format == "arrow"
         return finish_wants
 

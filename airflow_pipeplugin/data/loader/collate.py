@@ -24,7 +24,7 @@ def collate(samples: Sequence[Any], tensors: bool) -> Any:
         array = stack_arrays(samples)
     elif isinstance(first, _SCALARS):
         array = _stack_numbers(samples)
-    elif isinstance(first, str | bytes):
+    elif isinstance(first, (str, bytes)):
         return samples
     elif isinstance(first, Mapping):
         return _like(first, {key: collate([sample[key] for sample in samples], tensors) for key in first})
@@ -42,19 +42,19 @@ def collate(samples: Sequence[Any], tensors: bool) -> Any:
 
 def convert(sample: Any, tensors: bool) -> Any:
     """A sample that is not batched, with its arrays as tensors or its tensors as arrays."""
-    if isinstance(sample, np.ndarray | np.generic):
+    if isinstance(sample, (np.ndarray, np.generic)):
         return as_tensor(np.array(sample)) if tensors and sample.dtype.kind in NUMERIC_KINDS else sample
     if isinstance(sample, Mapping):
         return _like(sample, {key: convert(value, tensors) for key, value in sample.items()})
-    if isinstance(sample, Sequence) and not isinstance(sample, str | bytes):
+    if isinstance(sample, Sequence) and not isinstance(sample, (str, bytes)):
         return _like(sample, [convert(value, tensors) for value in sample])
     return sample.numpy(force=True) if is_tensor(sample) and not tensors else sample
 
 
 def holds_tensor(sample: Any) -> bool:
-    if isinstance(sample, np.ndarray | int | float | str):
+    if isinstance(sample, (np.ndarray, int, float, str)):
         return False
-    if isinstance(sample, tuple | list):
+    if isinstance(sample, (tuple, list)):
         return any(map(holds_tensor, sample))
     return any(map(holds_tensor, sample.values())) if isinstance(sample, Mapping) else is_tensor(sample)
 
@@ -77,7 +77,7 @@ def _like(model: Any, content: Any) -> Any:
     if isinstance(model, tuple):
         return type(model)(*content) if hasattr(model, "_fields") else content
     try:
-        if not isinstance(model, MutableMapping | MutableSequence):
+        if not isinstance(model, (MutableMapping, MutableSequence)):
             return type(model)(content)
         clone = copy.copy(model)
         for key, value in content.items() if isinstance(content, dict) else enumerate(content):

@@ -22,9 +22,9 @@ def digest(value: Any, previous: int) -> int:
 
 def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
     """`depth` limits how far the attributes of objects are followed."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         _update_all(hasher, value, depth)
-    elif isinstance(value, np.ndarray | np.generic):
+    elif isinstance(value, (np.ndarray, np.generic)):
         hasher.update(
             np.ascontiguousarray(value).data if value.dtype.kind in NUMERIC_KINDS else repr(value.tolist()).encode()
         )
@@ -34,7 +34,7 @@ def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
         _update(hasher, _array_of(value))
     elif isinstance(value, Mapping):
         _update_all(hasher, [*value, *value.values()], depth)
-    elif isinstance(value, int | float | str | bytes | range | date):
+    elif isinstance(value, (int, float, str, bytes, range, date)):
         hasher.update(repr(value).encode())
     elif depth and hasattr(value, "__dict__"):
         _update(hasher, {name: field for name, field in vars(value).items() if not name.startswith("_")}, depth - 1)

@@ -32,4 +32,4 @@ def _only_seeds(init: Callable[[int], object], code: list[dis.Instruction]) -> b
 def _is_harmless(value: object) -> bool:
     if isinstance(value, ModuleType):
         return value.__name__.partition(".")[0] in _SEEDING_LIBRARIES
-    return isinstance(value, int | float) or value is int or value is print
+    return isinstance(value, (int, float)) or value is int or value is print

@@ -78,9 +78,9 @@ def _kind(cls: type, values: list[Any], column: str) -> pa.DataType:
     own: Iterable[Any] = (value for value in values if type(value) is cls)
     if issubclass(cls, Mapping):
         return pa.struct([])
-    if issubclass(cls, list | tuple | np.ndarray):
+    if issubclass(cls, (list, tuple, np.ndarray)):
         return pa.list_(pa.null())
-    if issubclass(cls, np.datetime64 | np.timedelta64 | Decimal):
+    if issubclass(cls, (np.datetime64, np.timedelta64, Decimal)):
         try:
             return pa.infer_type(list(own))
         except pa.ArrowException as error:

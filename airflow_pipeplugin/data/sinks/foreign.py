@@ -32,7 +32,7 @@ def _way(cls: type) -> Callable[[Any], Any] | None:
         if cls is not np.ndarray and issubclass(cls, np.ma.MaskedArray):  # `np.ma` is loaded on first use
             return lambda array: array.tolist()
         return lambda array: np.asarray(array) if array.ndim else array[()]
-    if issubclass(cls, np.datetime64 | np.timedelta64):
+    if issubclass(cls, (np.datetime64, np.timedelta64)):
         return lambda time: time.item() if np.datetime_data(time.dtype)[0] in _UNITS_ARROW_LACKS else time
     if cls.__name__ in ("NaTType", "NAType"):  # the nulls of pandas
         return lambda _: None

@@ -24,10 +24,10 @@ def as_paths(given: Any) -> tuple[Any, ...]:
         raise TypeError("an XComArg is no path; use a template with ti.xcom_pull(...), or a Blob that inputs= supplies")
     if isinstance(given, Set):  # its order differs from one process to the next
         given = sorted(given, key=str)
-    single = isinstance(given, str | bytes | Dataset) or not isinstance(given, Iterable)
+    single = isinstance(given, (str, bytes, Dataset)) or not isinstance(given, Iterable)
     paths = tuple(os.fspath(path) if isinstance(path, os.PathLike) else path for path in ([given] if single else given))
     for path in paths:
-        if not isinstance(path, str | Blob | Dataset):
+        if not isinstance(path, (str, Blob, Dataset)):
             raise TypeError(f"a path is a string, a Path, a Blob, a Dataset or a list of them, not {path!r:.80}")
     if not paths:
         raise ValueError("the list of paths is empty")
@@ -56,8 +56,8 @@ def _resolve(paths: Sequence[Any], setting: Setting) -> Iterator[Any]:
     """Strings and datasets. Only what the user wrote is a template. A path that a blob holds is data."""
     for given in paths:
         value = setting.render(given) if isinstance(given, str) else setting.resolve(given)
-        for path in value if isinstance(value, list | tuple) else [value]:
-            if not isinstance(path, str | os.PathLike | Dataset):
+        for path in value if isinstance(value, (list, tuple)) else [value]:
+            if not isinstance(path, (str, os.PathLike, Dataset)):
                 raise TypeError(f"{given} must hold a path, a Dataset or a list of them, not {path!r:.80}")
             if path == "":
                 raise ValueError(f"the path {given!r} is empty")

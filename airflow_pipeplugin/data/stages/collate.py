@@ -46,7 +46,7 @@ def _stack(values: list[Any], kinds: set[type]) -> Any:
 
 
 def _starts_with_number(value: Any) -> bool:
-    while isinstance(value, list | tuple) and value:
+    while isinstance(value, (list, tuple)) and value:
         value = value[0]
     return isinstance(value, _NUMBERS)
 

@@ -74,7 +74,7 @@ class FlatMap(Calling):
 
 
 def _as_list(result: object) -> list[object]:
-    if isinstance(result, dict | str | bytes) or not hasattr(result, "__iter__"):
+    if isinstance(result, (dict, str, bytes)) or not hasattr(result, "__iter__"):
         raise TypeError(f"the function returned a {type(result).__name__}; return a list of records, or yield them")
     # Copies, since a function may give one dict several times, changing it in between.
     return [record.copy() if type(record) is dict else record for record in result]

@@ -18,7 +18,7 @@ class Keyed(Stage):
     key: Key
 
     def __post_init__(self) -> None:
-        fields = isinstance(self.key, list | tuple) and self.key and all(isinstance(name, str) for name in self.key)
+        fields = isinstance(self.key, (list, tuple)) and self.key and all(isinstance(name, str) for name in self.key)
         if not (fields or isinstance(self.key, str) or callable(self.key)):
             raise TypeError(f"{self.name}: a key is a field, a list of fields or a function, not {self.key!r}")
         if fields:

@@ -55,7 +55,7 @@ def _spans(whole: range, size: int) -> Iterator[range]:
 
 
 def _as_data(result: Any) -> Data:
-    if isinstance(result, list | Iterator):
+    if isinstance(result, (list, Iterator)):
         return list(result)
     if isinstance(result, Mapping):
         columns = {name: _as_values(name, column) for name, column in result.items()}
@@ -76,6 +76,6 @@ def _as_values(name: str, column: Any) -> list[Any]:
     # `tolist` would turn numpy's nanosecond times into plain numbers.
     if getattr(column, "ndim", None) == 1 and getattr(column.dtype, "kind", "") not in ("M", "m"):
         return list(column.tolist())
-    if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
+    if isinstance(column, (str, bytes, Mapping)) or not hasattr(column, "__len__"):
         raise TypeError(f"column {name!r} is one {type(column).__name__}; return a value for each record")
     return list(column)

@@ -17,7 +17,7 @@ class Mix:
     until: str = field(default="all", kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.pipes, Sequence | ValuesView) or not self.pipes:
+        if not isinstance(self.pipes, (Sequence, ValuesView)) or not self.pipes:
             raise TypeError(f"mix takes a list of one or more pipes, not {self.pipes!r:.80}")
         for pipe in self.pipes:
             if not hasattr(pipe, "stages") or pipe.sink is not None:

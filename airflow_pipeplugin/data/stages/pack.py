@@ -43,6 +43,6 @@ class Pack(Scan):
         value = record[self.field]
         if hasattr(value, "tolist"):
             value = value.tolist()
-        if not isinstance(value, list | tuple):
+        if not isinstance(value, (list, tuple)):
             raise TypeError(f"field {self.field!r} is a {type(value).__name__}; pack needs a list, such as token ids")
         return value

@@ -165,7 +165,7 @@ def is_outside_trouble(error: BaseException | None) -> bool:
     if error is None:
         return False
     return (
-        isinstance(error, OSError | MemoryError)
+        isinstance(error, (OSError, MemoryError))
         or any(_OUTSIDE_TROUBLE.search(kind.__name__) for kind in type(error).__mro__)
         or is_outside_trouble(error.__cause__)
     )

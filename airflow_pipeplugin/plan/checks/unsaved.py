@@ -47,7 +47,7 @@ class _Scope:
         self.nodes = inside(function)
         self.bindings = list(bindings_in(self.nodes))
         self.parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-        self.outer = {name for n in self.nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
+        self.outer = {name for n in self.nodes if isinstance(n, (ast.Global, ast.Nonlocal)) for name in n.names}
         self.saves = [n for n in self.nodes if isinstance(n, ast.Call) and _is_context_call(n, _SAVING)]
         self.feeds: set[str] = set()
         iterated = [node.iter for node in self.nodes if isinstance(node, ast.For)]
@@ -94,7 +94,7 @@ class _Scope:
         return not any(names_in(start) & (self.feeds | self.restored) for start in starts)
 
     def _gathers(self, node: ast.expr) -> bool:
-        if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp):
+        if isinstance(node, (ast.ListComp, ast.SetComp, ast.DictComp)):
             return any(self._is_feed(generator.iter) for generator in node.generators)
         return isinstance(node, ast.Call) and called(node) in _GATHERING and any(map(self._is_feed, node.args))
 
@@ -117,7 +117,7 @@ class _Scope:
     def _loop_faults(self, loop: Loop) -> Iterator[tuple[int, str]]:
         reported: set[str] = set()
         nodes = inside(loop)
-        for node in (node for node in nodes if isinstance(node, ast.stmt | ast.Call)):
+        for node in (node for node in nodes if isinstance(node, (ast.stmt, ast.Call))):
             for name, is_lost in self._changes(node, loop):
                 if is_lost and name not in reported | self.outer and not _is_renewed(name, loop):
                     reported.add(name)
@@ -144,7 +144,7 @@ class _Scope:
             name in names_in(node.value)
             and (isinstance(node, ast.Return) or any(_stores_in(part, self.restored) for part in ast.walk(node)))
             for node in nodes
-            if isinstance(node, ast.Return | ast.Assign | ast.AugAssign)
+            if isinstance(node, (ast.Return, ast.Assign, ast.AugAssign))
         )
 
     def _changes(self, node: ast.AST, loop: Loop) -> Iterator[tuple[str, bool]]:
@@ -160,7 +160,7 @@ class _Scope:
                 yield root, self._is_unsaved(root) and (is_input_list or self._is_container(root, set()))
             case ast.Assign([ast.Subscript(_, key) as target], value) if root := root_name(target):
                 fills = (
-                    bool(names_in(key)) and not isinstance(key, ast.Slice | ast.Tuple) and self._outlives(root, loop)
+                    bool(names_in(key)) and not isinstance(key, (ast.Slice, ast.Tuple)) and self._outlives(root, loop)
                 )
                 is_own = self._is_unsaved(root) and self._is_container(root, _ARRAYS)
                 yield root, is_own and (root in names_in(value) or fills)
@@ -210,7 +210,7 @@ class _Scope:
 
 
 def _stores_in(node: ast.AST, roots: set[str]) -> bool:
-    is_part = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+    is_part = isinstance(node, (ast.Attribute, ast.Subscript)) and isinstance(node.ctx, ast.Store)
     return is_part and root_name(node) in roots
 
 
@@ -223,7 +223,9 @@ def _builds_on(value: ast.expr, name: str) -> bool:
 
 def _is_compared(name: str, loop: ast.AST) -> bool:
     """As in `if loss < best: best = loss`."""
-    orderings = (n for n in inside(loop) if isinstance(n, ast.Compare) and not isinstance(n.ops[0], ast.Is | ast.IsNot))
+    orderings = (
+        n for n in inside(loop) if isinstance(n, ast.Compare) and not isinstance(n.ops[0], (ast.Is, ast.IsNot))
+    )
     return any(name in names_in(node) for node in orderings)
 
 

@@ -32,11 +32,11 @@ def save(value: Any) -> Any:
 
 def rough_size(saved: Any) -> int:
     """In bytes, without a walk over large containers."""
-    if isinstance(saved, dict | list | tuple | set | frozenset | deque):
+    if isinstance(saved, (dict, list, tuple, set, frozenset, deque)):
         members = saved.values() if isinstance(saved, dict) else saved
         sample = [rough_size(member) for member, _ in zip(members, range(FEW), strict=False)]
         return 16 * len(saved) + sum(sample) * len(saved) // max(1, len(sample))
-    return len(saved) if isinstance(saved, str | bytes | bytearray) else int(getattr(saved, "nbytes", 8))
+    return len(saved) if isinstance(saved, (str, bytes, bytearray)) else int(getattr(saved, "nbytes", 8))
 
 
 class NothingToLoadInto(Exception):
@@ -62,7 +62,7 @@ class Restorer:
             tensor = current if _fill_leaf(current, saved[PARAMETER]) else saved[PARAMETER].requires_grad_()
             _set_gradient(tensor, saved["gradient"])
             return tensor
-        if isinstance(saved, dict | list) or type(saved) is tuple:
+        if isinstance(saved, (dict, list)) or type(saved) is tuple:
             return self._restore_members(current if type(current) is type(saved) else None, saved)
         return current if _fill_leaf(current, saved) else saved
 
@@ -115,7 +115,7 @@ def _fill_leaf(current: Any, saved: Any) -> bool:
         if (current.shape, current.dtype) != (saved.shape, saved.dtype) or not current.flags.writeable:
             return False
         current[...] = saved
-    elif isinstance(saved, set | deque | bytearray):
+    elif isinstance(saved, (set, deque, bytearray)):
         current.clear()
         (current.update if isinstance(saved, set) else current.extend)(saved)
     elif isinstance(saved, random.Random):

@@ -71,7 +71,7 @@ class Reach:
     def _describe(self, value: Any, depth: int = 0) -> str:
         if value is None or type(value) in (bool, float, complex) or (type(value) is int and value.bit_length() < 200):
             return repr(value)
-        if isinstance(value, FunctionType | type):
+        if isinstance(value, (FunctionType, type)):
             return self._definition(value)
         if isinstance(value, ModuleType):
             return f"module {value.__name__}"
@@ -100,19 +100,19 @@ class Reach:
 
         cls = type(value)
         library = str(cls.__module__).partition(".")[0]
-        if isinstance(value, dict | MappingProxyType):
+        if isinstance(value, (dict, MappingProxyType)):
             return each([*value, *value.values()])
         if isinstance(value, Set) and library == "builtins":
             return sorted(each(value))
-        if isinstance(value, list | tuple | deque):
+        if isinstance(value, (list, tuple, deque)):
             return each(value)
         if isinstance(value, enum.Enum):
             return each([value.name, value.value])
         if (wrapped := _wrapped(value)) is not None:
             return each(wrapped)
         if is_users(cls.__module__) or library in _RECORD_MODULES or isinstance(value, SimpleNamespace):
-            return each([_attributes(value), str(value) if isinstance(value, str | int | float) else None])
-        if library in _VALUE_MODULES or isinstance(value, range | slice | os.PathLike):
+            return each([_attributes(value), str(value) if isinstance(value, (str, int, float)) else None])
+        if library in _VALUE_MODULES or isinstance(value, (range, slice, os.PathLike)):
             return [str(value)]
         if library == "pandas" and hasattr(value, "to_csv"):
             return [value.to_csv()]
@@ -189,7 +189,7 @@ class Reach:
 
 def _wrapped(value: Any) -> list[Any] | None:
     """What one of the standard library's wrappers is made of."""
-    if isinstance(value, functools.partial | functools.partialmethod):
+    if isinstance(value, (functools.partial, functools.partialmethod)):
         return [value.func, value.args, value.keywords]
     if origin := get_origin(value):  # such as `int | str`, or `Box[int]`
         return [origin, get_args(value)]
@@ -205,7 +205,7 @@ def _wrapped(value: Any) -> list[Any] | None:
         return [getattr(value, "pattern", None), getattr(value, "flags", None)]
     if isinstance(value, BuiltinMethodType):  # such as `PATTERN.sub`
         return [value.__qualname__, value.__self__]
-    if isinstance(value, staticmethod | classmethod) or type(value).__module__ == "functools":
+    if isinstance(value, (staticmethod, classmethod)) or type(value).__module__ == "functools":
         return [getattr(value, "__wrapped__", None)]
     return None
 

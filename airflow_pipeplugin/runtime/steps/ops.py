@@ -24,8 +24,8 @@ def name_outputs(call: Call, result: Any) -> dict[str, Any]:
     """What a call returned, by the names of its outputs."""
     if len(call.outputs) <= 1:
         return dict.fromkeys(call.outputs, result)
-    if not isinstance(result, tuple | list) or len(result) != len(call.outputs):
-        got = f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
+    if not isinstance(result, (tuple, list)) or len(result) != len(call.outputs):
+        got = f"{len(result)} values" if isinstance(result, (tuple, list)) else type(result).__name__
         raise ValueError(
             f"{name_of(call.function)} returned {got}, but its outputs are {call.outputs}; "
             f"return a tuple of {len(call.outputs)} values"
