@@ -68,7 +68,8 @@ class Assembly:
         segment = self.segment(finish, steps)
         inlet = self._inlet(segment, finish, state["inlet"] if state else None)
         setting = self._lasting
-        if finish.passes_on and not segment.calls_functions:
+        stays_here = segment.feeds and not segment.shuffle and isinstance(self._chunks, IterableChunks)
+        if (finish.passes_on or stays_here) and not segment.calls_functions:
             # Its records go to this process anyway. A large shuffle is worth a worker; a second would read it all too.
             is_large = segment.shuffle and self._chunks and fills_a_window(self._chunks)
             setting = replace(setting, workers=1 if is_large and setting.workers else 0)
@@ -97,7 +98,7 @@ class Assembly:
         if isinstance(self._chunks, IndexedChunks):
             return segment.regroup_samples(self._chunks, self.setting.seed)
         # Several workers read each window, which only the sources that run none of the user's code can afford.
-        if not (segment.regroups and self._chunks.seekable and isinstance(source, FileSource | Items)):
+        if not (segment.regroups and self._chunks.seekable and isinstance(source, (FileSource, Items))):
             return None if segment.shuffle else self._chunks
         frozen = self._frozen[self._label]
         density = frozen.get("density") or probing.density(self._chunks)

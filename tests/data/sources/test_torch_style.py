@@ -1,6 +1,8 @@
 import itertools
+import multiprocessing
 import random
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -34,6 +36,15 @@ def test_each_sample_comes_once_whatever_the_workers_and_interruptions(dataset):
     records = feed(pipe)
     assert numbers(records) == list(range(300))
     assert feed(pipe, stops=[1, 150, 148, 1], workers=[2, 0, 1]) == records
+
+
+def test_an_iterable_dataset_is_fed_by_way_of_workers_only_if_there_is_a_function_to_call():
+    pipe = from_dataset(Streamed(range(300)))
+    assert feed(pipe.batch(7), stops=[1, 20], workers=[2]) == feed(pipe.map(dict).batch(7), workers=[2])
+    for fed, workers in (pipe.batch(7), 0), (pipe.map(dict), 2):
+        with closing(fed.open(Setting(workers=2), None)) as stream:
+            next(stream)
+            assert len(multiprocessing.active_children()) == workers
 
 
 @pytest.mark.parametrize("dataset", [[], Streamed([])], ids=["indexed", "iterable"])
