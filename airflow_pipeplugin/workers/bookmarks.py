@@ -26,6 +26,13 @@ def of_random() -> Bookmark:
     return go_back
 
 
+def state_of_random() -> dict[str, Any]:
+    """This one can be stored."""
+    memory = _twister_of_random()
+    words = TWISTER.pack(*random.getstate()[1]) if memory is None else memory[4:] + memory[:4]
+    return {"words": words, "gauss": _RANDOM.gauss_next}
+
+
 def of_numpy(module: ModuleType) -> Bookmark:
     """numpy is as slow to copy a twister, so here too we copy its memory."""
     bits = module.get_bit_generator()

@@ -53,8 +53,7 @@ def seed_worker(base: int, worker_id: int) -> None:
 
 def capture_globals() -> dict[str, Any]:
     """The state of the generators, in plain values that can be stored."""
-    _, words, gauss = random.getstate()
-    state = {"random": {"words": TWISTER.pack(*words), "gauss": gauss}}
+    state = {"random": bookmarks.state_of_random()}
     for name, library in _LIBRARIES.items():
         if name in _promised:
             state[name] = _promised[name]

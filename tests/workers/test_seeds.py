@@ -74,6 +74,7 @@ def test_a_bookmark_changes_nothing_and_leads_back_from_anywhere(monkeypatch, la
         here = capture_globals()
         go_back = bookmark_globals()
         assert capture_globals() == here
+        assert bookmarks.TWISTER.unpack(here["random"]["words"]) == random.getstate()[1]
         for move in wander, lambda: seed_globals(2):
             move()
             go_back()
