@@ -1,4 +1,5 @@
 import os
+import random
 import signal
 import sys
 import threading
@@ -126,11 +127,42 @@ def test_an_item_or_a_summary_that_cannot_be_sent_is_an_error():
         run(lambda _: (v for v in [Ask(0, threading.Lock())]), [1])
 
 
-def test_an_error_in_the_items_comes_after_the_values_before_it():
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_error_in_the_items_comes_after_the_values_before_it(workers):
     seen = []
-    with Pool(lambda: raising(None), workers=2, seed=0) as pool, pytest.raises(ZeroDivisionError):
+    with Pool(lambda: raising(None), workers=workers, seed=0) as pool, pytest.raises(ZeroDivisionError):
         seen.extend(value for _, value in pool.stream(2 // n for n in (2, 1, 0)))
     assert seen == [1, 2]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_error_in_a_decision_comes_after_the_values_before_it_and_names_its_item(workers):
+    def work(item):
+        yield item
+        yield (yield Ask(0, item))
+
+    with Pool(lambda: work, workers=workers, seed=0) as pool:
+        values = pool.stream([2, 0, 1], decide=lambda item, step, summary: 8 // summary)
+        assert [next(values)[1] for _ in range(3)] == [2, 4, 0]
+        with pytest.raises(ZeroDivisionError, match="while working on 0"):
+            next(values)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_work_that_cannot_be_built_is_an_error_even_with_no_items(workers):
+    with Pool(lambda: 1 // 0, workers=workers, seed=0) as pool, pytest.raises(ZeroDivisionError, match="started"):
+        list(pool.stream([]))
+
+
+def test_an_interrupt_with_no_workers_leaves_the_callers_generators_as_they_were():
+    def work(item):
+        yield random.random()
+        raise KeyboardInterrupt
+
+    before = random.getstate()
+    with pytest.raises(KeyboardInterrupt):
+        run(work, [0], workers=0)
+    assert random.getstate() == before
 
 
 def test_a_dead_worker_is_replaced_and_no_value_is_lost_or_repeated(tmp_path, caplog):
