@@ -1,4 +1,4 @@
-"""Ways back to where a library's global generator is now. They cannot be stored, but are cheap enough for a batch."""
+"""Quick copies of the global generators. A bookmark leads back to where one is now, and cannot be stored."""
 
 import random
 import struct
@@ -27,7 +27,7 @@ def of_random() -> Bookmark:
 
 
 def state_of_random() -> dict[str, Any]:
-    """This one can be stored."""
+    """In plain values, which can be stored."""
     memory = _twister_of_random()
     words = TWISTER.pack(*random.getstate()[1]) if memory is None else memory[4:] + memory[:4]
     return {"words": words, "gauss": _RANDOM.gauss_next}
