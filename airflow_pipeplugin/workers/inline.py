@@ -55,7 +55,8 @@ class Errand(Tray):
         self._own: Surroundings | None = None
 
     def drive(self, credit: int, prefetch: int) -> None:
-        if self.ended or (self.question and self.question.step not in self.answers):
+        """An open question must have been answered, as nothing else can go on meanwhile."""
+        if self.ended:
             return
         callers = Surroundings()
         try:

@@ -1,7 +1,7 @@
 """The parent's record of one stream of values, which outlives any worker that makes them."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from airflow_pipeplugin.workers import protocol
@@ -71,6 +71,11 @@ class Ticket(Tray):
             self.messages.append((deque(new) if isinstance(new, list) else new, message.nbytes))
             self.received += len(new)
             self.nbytes += message.nbytes
+
+    def take(self) -> Iterator[Any]:
+        """The values of the next message, each of which is let go as it is given."""
+        values = self.messages.popleft()[0]
+        return iter(values) if isinstance(values, Bundle) else (values.popleft() for _ in range(len(values)))
 
     def check(self, describe: Callable[[Any], str]) -> None:
         if self.error is not None and self.deaths >= MOST_DEATHS:

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from airflow_pipeplugin.workers import protocol
-from airflow_pipeplugin.workers.bundles import Bundle
 from airflow_pipeplugin.workers.errors import located
 
 Decide = Callable[[Any, int, Any], Any]
@@ -52,11 +51,6 @@ class Tray(ABC):
         if len(values) == 1:
             self.messages.popleft()
         return values.popleft()
-
-    def take(self) -> Iterator[Any]:
-        """The values of the next message, each of which is let go as it is given."""
-        values = self.messages.popleft()[0]
-        return iter(values) if isinstance(values, Bundle) else (values.popleft() for _ in range(len(values)))
 
     def fail(self, error: BaseException) -> None:
         self.error, self.ended = self.error or error, True
