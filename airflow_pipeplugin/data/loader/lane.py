@@ -10,9 +10,9 @@ from airflow_pipeplugin.data.loader.datasets import is_stateful, load, private_c
 from airflow_pipeplugin.data.loader.digest import digest
 from airflow_pipeplugin.data.loader.loan import Loan
 from airflow_pipeplugin.data.loader.recipe import Recipe
+from airflow_pipeplugin.data.loader.relay import Sender, Update
 from airflow_pipeplugin.data.loader.worker_init import may_shard
 from airflow_pipeplugin.data.stream import InputChangedError
-from airflow_pipeplugin.state.incremental import IncrementalWorkerState
 from airflow_pipeplugin.workers.info import WorkerInfo, set_worker_info
 from airflow_pipeplugin.workers.protocol import PULSE, Ask
 from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_at, seed_worker
@@ -24,8 +24,8 @@ _PULSE_SECONDS = 0.1
 # `worker` and `generators` stay None unless the dataset or its iterator has a state.
 BEGINNING = {"batches": 0, "ended": False, "consulted": False, "digest": 0, "generators": None, "worker": None}
 
-# What a lane yields: a batch (None at the end), the fields of its position that changed, and a delta of `worker`.
-Step = tuple[Any, dict[str, Any], Any]
+# What a lane yields: a batch (None at the end), the fields of its position that changed, and an update of `worker`.
+Step = tuple[Any, dict[str, Any], Update | None]
 
 
 class Start(NamedTuple):
@@ -79,7 +79,7 @@ class _Lane:
         self._carried = None if work.loan and work.loan.up_to_date else start.carried
         self._loaded = False
         self._position: dict[str, Any] = {**start.position, "worker": None}
-        self._tracker = IncrementalWorkerState(start.position["worker"])
+        self._sender = Sender()
         self._iterator: Any = None
         self._exhausted = False
 
@@ -185,17 +185,17 @@ class _Lane:
         return self._work.recipe.collate(samples if self._work.batch_size else samples[0])
 
     def _step(self, batch: Any, ended: bool = False) -> Step:
-        work, position, delta = self._work, self._position, None
+        work, position, update = self._work, self._position, None
         now = {"batches": position["batches"] + (not ended), "ended": ended}
         now["consulted"] = position["consulted"] or work.sharded or work.indexed or bool(self._info.consulted)
         if is_stateful(self._dataset) or is_stateful(self._iterator):
-            delta = self._tracker.generate_delta(self._worker_state())
+            update = self._sender.update_to(self._worker_state())
             now["generators"] = None if work.indexed else capture_globals()
         elif not ended:
             now["digest"] = digest(batch, position["digest"])
         changes = {name: value for name, value in now.items() if value != position[name]}
         position.update(changes)
-        return batch, changes, delta
+        return batch, changes, update
 
     def _worker_state(self) -> dict[str, Any]:
         iterator = None if self._iterator is self._dataset else saved(self._iterator)

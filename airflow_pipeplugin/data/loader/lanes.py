@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_pipeplugin.data.loader.epoch import Epoch
 from airflow_pipeplugin.data.loader.lane import BEGINNING, Start, Step
-from airflow_pipeplugin.state.incremental import IncrementalWorkerState
+from airflow_pipeplugin.data.loader.relay import Receiver, Update
 from airflow_pipeplugin.workers.tray import Tray
 
 
@@ -15,8 +15,7 @@ class LaneEpoch(Epoch):
         self._turn: int = self._start["turn"]
         positions = self._start["positions"] or [BEGINNING] * self._start["lanes"]
         self._positions = [dict(position) for position in positions]
-        self._trackers = [IncrementalWorkerState(position["worker"]) for position in positions]
-        self._stateful = [position["worker"] is not None for position in positions]
+        self._receivers = [Receiver(position["worker"]) for position in positions]
         self._trays: dict[int, Tray] = {
             lane: self.pool.open(partial(self._start_of, lane), worker=lane)
             for lane, position in enumerate(positions)
@@ -98,22 +97,21 @@ class LaneEpoch(Epoch):
                 tray.answers = {tray.question.step: run if isinstance(run, list) else run.tolist()}
             self.pool.read_ahead(tray, self._stride)
 
-    def _apply(self, lane: int, changes: dict[str, Any], delta: Any) -> None:
+    def _apply(self, lane: int, changes: dict[str, Any], update: Update | None) -> None:
         """A step counts when it is consumed, not when it is prefetched."""
         self._positions[lane].update(changes)
         self._turn = lane + 1
-        if delta is not None:
-            self._trackers[lane].apply_delta(delta)
-            self._stateful[lane] = True
+        if update is not None:
+            self._receivers[lane].apply(update)
         if changes.get("ended"):
             del self._trays[lane]
 
     def _position_of(self, lane: int) -> dict[str, Any]:
-        return {**self._positions[lane], "worker": self._trackers[lane].get_state() if self._stateful[lane] else None}
+        return {**self._positions[lane], "worker": self._receivers[lane].state()}
 
     def _start_of(self, lane: int) -> Start:
-        """Also called when the lane's worker has died, and its successor numbers deltas afresh."""
+        """Also called when the lane's worker has died, and its successor is a new sender."""
         position, start = self._position_of(lane), self._start
-        self._trackers[lane] = IncrementalWorkerState(position["worker"])
+        self._receivers[lane] = Receiver(position["worker"])
         carried = start["carried"][lane] if start["carried"] else None
         return Start(lane, self._seed, position, carried, reseed=start["carries"] and start["epoch"] > 0)
