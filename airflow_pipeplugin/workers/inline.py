@@ -21,15 +21,14 @@ class Inline:
 
     @cached_property
     def work(self) -> Work:
-        callers = Surroundings()
         try:
-            with nothing_shared():
-                seed_worker(self._seed, 0)
-                return self._make_work()
+            return _apart_from_caller(self._start)
         except Exception as error:
             raise located(error, "as a worker started")  # noqa: B904 - it is the same error
-        finally:
-            callers.restore()
+
+    def _start(self) -> Work:
+        seed_worker(self._seed, 0)
+        return self._make_work()
 
     def stream(
         self, items: Iterable[Any], decide: Decide | None, describe: Callable[[Any], str]
@@ -56,22 +55,15 @@ class Errand(Tray):
 
     def drive(self, credit: int, prefetch: int) -> None:
         """An open question must have been answered, as nothing else can go on meanwhile."""
-        if self.ended:
-            return
-        callers = Surroundings()
-        try:
-            if self._own:
-                self._own.restore()
-            with nothing_shared():  # the caller may itself be a worker
-                self._run(credit)
-            self._own = None if self.ended else Surroundings()
-        finally:
-            callers.restore()
+        if not self.ended:
+            _apart_from_caller(self._run, credit)
 
     def _run(self, credit: int) -> None:
         """Quick values are made several at a time. That also finds the end without another change of surroundings."""
         answer, self.question = self.question and self.answers[self.question.step], None
         made: deque[Any] = deque()
+        if self._own:
+            self._own.restore()
         deadline = perf_counter() + MESSAGE_SECONDS
         try:
             self._values = self._values or self._work(self.item)
@@ -90,3 +82,13 @@ class Errand(Tray):
             self.fail(error)
         if made:
             self.messages.append((made, 0))
+        self._own = None if self.ended else Surroundings()
+
+
+def _apart_from_caller[T](work: Callable[..., T], *args: Any) -> T:
+    callers = Surroundings()
+    try:
+        with nothing_shared():  # the caller may itself be a worker
+            return work(*args)
+    finally:
+        callers.restore()

@@ -23,7 +23,6 @@ class Ask(NamedTuple):
 
     step: int
     summary: Any
-    reseeds: bool = False  # the work sets no worker info and seeds again after this, so neither is saved meanwhile
 
 
 # Yielded by work that is getting on but has no value yet, so that it is not taken for hung.

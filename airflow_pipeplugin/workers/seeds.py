@@ -1,7 +1,6 @@
 """Seeds, and the global generators of `random`, numpy and torch. Neither library is imported for those."""
 
 import random
-import struct
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +9,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from airflow_pipeplugin.workers import bookmarks
-from airflow_pipeplugin.workers.bookmarks import TWISTER, Bookmark
+from airflow_pipeplugin.workers import generators
 from airflow_pipeplugin.workers.imports import after_import
 
 _LOW_WORD = 0xFFFFFFFF
@@ -53,7 +51,7 @@ def seed_worker(base: int, worker_id: int) -> None:
 
 def capture_globals() -> dict[str, Any]:
     """The state of the generators, in plain values that can be stored."""
-    state = {"random": bookmarks.state_of_random()}
+    state = {"random": generators.get_random()}
     for name, library in _LIBRARIES.items():
         if name in _promised:
             state[name] = _promised[name]
@@ -63,7 +61,7 @@ def capture_globals() -> dict[str, Any]:
 
 
 def restore_globals(state: dict[str, Any]) -> None:
-    random.setstate((random.Random.VERSION, TWISTER.unpack(state["random"]["words"]), state["random"]["gauss"]))
+    generators.set_random(state["random"])
     for name in _LIBRARIES:
         if name in state:
             _set(name, state[name])
@@ -71,43 +69,24 @@ def restore_globals(state: dict[str, Any]) -> None:
             _promised.pop(name, None)
 
 
-def bookmark_globals() -> Bookmark:
-    """A way back to the generators as they are now, in a fraction of the time of a capture."""
-    steps: list[Bookmark] = [bookmarks.of_random()]
-    for name, library in _LIBRARIES.items():
-        if name in _promised:
-            steps.append(partial(_set, name, _promised[name]))
-        elif name in sys.modules:
-            steps.append(library.bookmark(sys.modules[name]))
-        else:
-            steps.append(partial(_promised.pop, name, None))
-
-    def go_back() -> None:
-        for step in steps:
-            step()
-
-    return go_back
-
-
 class OwnGenerators:
     """Inside each `with`, the global generators go on with a sequence of their own. The caller's are put back."""
 
     def __init__(self, seed: int) -> None:
+        callers = capture_globals()
+        seed_globals(seed)
+        self._own = self._unused = capture_globals()
+        restore_globals(callers)
         self.used = False  # whether anything was drawn
-        self.watched = False  # keeps `used` up to date, at the cost of a capture for each `with`
-        self._own: Bookmark = partial(seed_globals, seed)
-        with self:
-            self._unused = capture_globals()
 
     def __enter__(self) -> None:
-        self._callers = bookmark_globals()
-        self._own()
+        self._callers = capture_globals()
+        restore_globals(self._own)
 
     def __exit__(self, *_: object) -> None:
-        if self.watched and not self.used:
-            self.used = capture_globals() != self._unused
-        self._own = bookmark_globals()
-        self._callers()
+        self._own = capture_globals()
+        self.used = self.used or self._own != self._unused
+        restore_globals(self._callers)
 
 
 def _set(name: str, value: Any) -> None:
@@ -125,51 +104,30 @@ def _keep_promise(name: str, _: ModuleType) -> None:
         _set(name, _promised.pop(name))
 
 
-def _get_numpy(module: ModuleType) -> dict[str, Any]:
-    state: dict[str, Any] = module.get_state(legacy=False)
-    if state["bit_generator"] == "MT19937":
-        state["state"]["key"] = state["state"]["key"].astype("<u4", copy=False).tobytes()
-    return state
-
-
-def _set_numpy(module: ModuleType, value: int | list[int] | dict[str, Any]) -> None:
+def _set_numpy(module: ModuleType, value: int | list[int] | generators.State) -> None:
     if isinstance(value, int):
         module.seed(value)
     elif isinstance(value, list):
         module.seed(module.SeedSequence(value).generate_state(4))
-    elif value["bit_generator"] == "MT19937":
-        key = struct.unpack("<624I", value["state"]["key"])
-        module.set_state({**value, "state": {**value["state"], "key": key}})
     else:
-        module.set_state(value)
+        generators.set_numpy(module, value)
 
 
-def _get_torch(torch: ModuleType) -> dict[str, Any]:
-    import ctypes
-
-    states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
-    cpu, *cuda = (ctypes.string_at(state.data_ptr(), state.numel()) for state in states)
-    return {"cpu": cpu, "cuda": cuda}
-
-
-def _set_torch(torch: ModuleType, value: int | dict[str, Any]) -> None:
+def _set_torch(torch: ModuleType, value: int | generators.State) -> None:
     if isinstance(value, int):
         torch.default_generator.manual_seed(value)
     elif "devices_seed" in value:
         torch.manual_seed(value["devices_seed"])
     else:
-        cpu, *cuda = (torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in (value["cpu"], *value["cuda"]))
-        torch.set_rng_state(cpu)
-        torch.cuda.set_rng_state_all(cuda)
+        generators.set_torch(torch, value)
 
 
 class _Library(NamedTuple):
     get: Callable[[ModuleType], Any]
     set: Callable[[ModuleType, Any], None]
-    bookmark: Callable[[ModuleType], Bookmark]
 
 
 _LIBRARIES = {
-    "numpy.random": _Library(_get_numpy, _set_numpy, bookmarks.of_numpy),
-    "torch": _Library(_get_torch, _set_torch, bookmarks.of_torch),
+    "numpy.random": _Library(generators.get_numpy, _set_numpy),
+    "torch": _Library(generators.get_torch, _set_torch),
 }

@@ -9,7 +9,7 @@ from airflow_pipeplugin.workers.errors import Failure
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.outbox import Outbox
 from airflow_pipeplugin.workers.protocol import PULSE, Ask, Message
-from airflow_pipeplugin.workers.seeds import bookmark_globals, seed_worker
+from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, seed_worker
 
 Work = Callable[[Any], Generator[Any, Any]]
 
@@ -34,10 +34,10 @@ class Surroundings:
     """The process-wide state that a stream sees, set aside while other code runs."""
 
     def __init__(self) -> None:
-        self._go_back, self._info = bookmark_globals(), get_worker_info()
+        self._generators, self._info = capture_globals(), get_worker_info()
 
     def restore(self) -> None:
-        self._go_back()
+        restore_globals(self._generators)
         set_worker_info(self._info)
 
 
@@ -111,8 +111,6 @@ class Server:
                 self._end(conversation)
                 return None if outbox.flush(stop=True) else protocol.Stop(conversation)
             if type(value) is Ask:
-                if value.reseeds:
-                    self._streams[conversation].surroundings = self._current = None
                 return protocol.Question(conversation, value.step, value.summary)
             answer = None
             sent += outbox.put(value)

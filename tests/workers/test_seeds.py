@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from airflow_pipeplugin.state import codec
-from airflow_pipeplugin.workers import bookmarks
+from airflow_pipeplugin.workers import generators
 from airflow_pipeplugin.workers.seeds import (
     OwnGenerators,
-    bookmark_globals,
     capture_globals,
     derive,
     lasting_generator,
@@ -47,7 +46,7 @@ def test_captured_generators_can_be_stored_and_restored(devices):
     assert draws() == expected
 
 
-@pytest.fixture(params=[np.random.MT19937, np.random.PCG64])
+@pytest.fixture(params=[np.random.MT19937, np.random.PCG64, np.random.Philox])
 def numpy_bits(request):
     original = np.random.get_bit_generator()
     np.random.set_bit_generator(request.param())
@@ -55,11 +54,20 @@ def numpy_bits(request):
     np.random.set_bit_generator(original)
 
 
+def hide_the_layouts(monkeypatch):
+    monkeypatch.setattr(generators, "_memory_of_random", lambda: None)
+    monkeypatch.setattr(generators, "_memory_of_numpy", lambda *_: None)
+
+
+def as_the_libraries_report():
+    return random.getstate(), codec.encode(np.random.get_state(legacy=False)), torch.get_rng_state().tolist()
+
+
 @pytest.mark.usefixtures("numpy_bits")
 @pytest.mark.parametrize("layout_is_known", [True, False])
-def test_a_bookmark_changes_nothing_and_leads_back_from_anywhere(monkeypatch, layout_is_known):
+def test_a_capture_changes_nothing_and_leads_back_from_anywhere(monkeypatch, layout_is_known):
     if not layout_is_known:
-        monkeypatch.setattr(bookmarks, "_twister_of_random", lambda: None)
+        hide_the_layouts(monkeypatch)
     choices = random.Random(0)
 
     def wander():
@@ -69,37 +77,49 @@ def test_a_bookmark_changes_nothing_and_leads_back_from_anywhere(monkeypatch, la
             draws()
 
     seed_globals(1)
-    for _ in range(200):
+    for _ in range(100):
         wander()
-        here = capture_globals()
-        go_back = bookmark_globals()
-        assert capture_globals() == here
-        assert bookmarks.TWISTER.unpack(here["random"]["words"]) == random.getstate()[1]
-        for move in wander, lambda: seed_globals(2):
+        reported, here = as_the_libraries_report(), capture_globals()
+        assert as_the_libraries_report() == reported
+        for move in wander, lambda: seed_globals(2), lambda: np.random.set_bit_generator(np.random.SFC64()):
             move()
-            go_back()
+            restore_globals(here)
+            assert as_the_libraries_report() == reported
             assert capture_globals() == here
 
 
-def test_python_and_numpy_lay_their_twisters_out_as_quick_bookmarks_need():
-    assert bookmarks._twister_of_random() is not None
-    assert bookmarks._twister_of(np.random.MT19937()) is not None
+@pytest.mark.parametrize("hidden_from", ["capture", "restore"])
+def test_a_capture_holds_where_the_libraries_lay_their_memory_out_in_another_way(monkeypatch, hidden_from):
+    seed_globals(1)
+    draws()
+    if hidden_from == "capture":
+        hide_the_layouts(monkeypatch)
+    here, expected = capture_globals(), [draws(), draws()]
+    monkeypatch.undo()
+    if hidden_from == "restore":
+        hide_the_layouts(monkeypatch)
+    restore_globals(here)
+    assert [draws(), draws()] == expected
+
+
+def test_python_and_numpy_lay_their_twisters_out_as_quick_captures_need():
+    assert generators._memory_of_random() is not None
+    assert generators._memory_of_numpy(np.random, np.random.MT19937()) is not None
 
 
 def test_own_generators_go_on_where_they_were_whatever_the_caller_draws():
     seed_globals(5)
     expected = [draws() for _ in range(3)]
-    generators = OwnGenerators(5)
-    generators.watched = True
-    with generators:
+    own_ones = OwnGenerators(5)
+    with own_ones:
         pass
-    assert not generators.used
+    assert not own_ones.used
     for own in expected:
         draws()
         callers = capture_globals()
-        with generators:
+        with own_ones:
             assert draws() == own
-        assert generators.used
+        assert own_ones.used
         assert capture_globals() == callers
 
 

@@ -16,7 +16,7 @@ from airflow_pipeplugin.data.stages.batch import Batch
 from airflow_pipeplugin.data.stages.functions import Calling
 from airflow_pipeplugin.data.stages.rows import END_OF_INPUT, Rows
 from airflow_pipeplugin.workers.protocol import Ask
-from airflow_pipeplugin.workers.seeds import derive, seed_at, seed_globals
+from airflow_pipeplugin.workers.seeds import derive, seed_globals
 
 Position = tuple[int, int]  # a piece, and a chunk within it
 
@@ -132,12 +132,11 @@ class Work:
     def _apply(self, turn: int, step: _Ready, rows: Rows, position: Position | None) -> Generator[Ask, Any, Rows]:
         number, stage, fn, slicer = step
         rows.stage = stage.name
-        seed = derive(self.seed, number, position)
         if fn is not _no_function:
             rows.stage += f"({_name(stage.function())})"
-            seed_globals(seed)
+            seed_globals(derive(self.seed, number, position))
         if isinstance(stage, Scan):
-            return (yield from _asking(turn, stage.scan(rows, fn), seed))
+            return (yield from _asking(turn, stage.scan(rows, fn)))
         if not len(rows):
             return rows
         if slicer and position:
@@ -161,13 +160,11 @@ class Work:
         return Rows.of(self.reader.read(item.chunk), skipping=self.skipping, bad_is_skipped=self.bad_is_skipped)
 
 
-def _asking(turn: int, scan: Generator[Any, Any, Rows], seed: int) -> Generator[Ask, Any, Rows]:
-    """Seeding again after each answer costs a tenth of what saving the generators while it waits would."""
+def _asking(turn: int, scan: Generator[Any, Any, Rows]) -> Generator[Ask, Any, Rows]:
     answer = None
     try:
         for question in count(turn * MOST_QUESTIONS):
-            answer = yield Ask(question, scan.send(answer), reseeds=True)
-            seed_at(seed, question % MOST_QUESTIONS)
+            answer = yield Ask(question, scan.send(answer))
     except StopIteration as end:
         rows: Rows = end.value
     return rows

@@ -78,7 +78,6 @@ class SamplerOrder:
             load(self._sampler, own and own["sampler"])
             self._iterate()
             self._stateful = is_stateful(self._sampler) or is_stateful(self._indices)
-            self._generators.watched = self._stateful  # any other is run forward, whatever it draws
             self._ended = bool(own and mark["ended"])
             if own:
                 load(self._indices, own["iterator"])

@@ -1,0 +1,117 @@
+"""The state of each library's global generator, in plain values that can be stored and compared.
+
+These are taken around every batch. Python and numpy make an object of each word of a Mersenne Twister, which takes
+longer than a small batch does, so we copy its memory wherever that is found to hold just what the library reports.
+"""
+
+import random
+import struct
+import sys
+from functools import cache, lru_cache
+from types import ModuleType
+from typing import Any
+
+type State = dict[str, Any]
+
+TWISTER = struct.Struct("<625I")  # its words, and its position among them
+_NORMAL = struct.Struct("<i4xd")  # normals come in pairs: whether the second is waiting, and its value
+_RANDOM: Any = vars(random)["_inst"]  # what the module's functions draw from
+
+
+def get_random() -> State:
+    memory = _memory_of_random()
+    words = TWISTER.pack(*random.getstate()[1]) if memory is None else memory[4:] + memory[:4]
+    return {"words": words, "gauss": _RANDOM.gauss_next}
+
+
+def set_random(state: State) -> None:
+    words = state["words"]
+    if (memory := _memory_of_random()) is None:
+        random.setstate((random.Random.VERSION, TWISTER.unpack(words), state["gauss"]))
+    else:
+        memory.raw, _RANDOM.gauss_next = words[-4:] + words[:-4], state["gauss"]
+
+
+def get_numpy(module: ModuleType) -> State:
+    if memory := _memory_of_numpy(module, bits := module.get_bit_generator()):
+        with bits.lock:
+            words, (waiting, gauss) = memory[0].raw, _NORMAL.unpack(memory[1])
+        return {"words": words, "gauss": gauss if waiting else None}
+    from airflow_pipeplugin.state.codec import encode
+
+    return {"encoded": encode(module.get_state(legacy=False))}  # it may hold arrays, which do not compare
+
+
+def set_numpy(module: ModuleType, state: State) -> None:
+    bits, normal = module.get_bit_generator(), (0, 0.0) if state.get("gauss") is None else (1, state["gauss"])
+    if "words" in state and (memory := _memory_of_numpy(module, bits)):
+        with bits.lock:
+            memory[0].raw, memory[1].raw = state["words"], _NORMAL.pack(*normal)
+        return
+    from airflow_pipeplugin.state.codec import decode
+
+    if "words" in state:
+        *key, position = TWISTER.unpack(state["words"])
+        kind, own = "MT19937", ("MT19937", key, position, *normal)
+    else:
+        kind = (own := decode(state["encoded"]))["bit_generator"]
+    if bits.state["bit_generator"] != kind:
+        module.set_bit_generator(getattr(module, kind)())
+    module.set_state(own)
+
+
+def get_torch(torch: ModuleType) -> State:
+    cuda = list(map(_bytes_of, torch.cuda.get_rng_state_all())) if torch.cuda.is_initialized() else []
+    return {"cpu": _bytes_of(torch.default_generator.get_state()), "cuda": cuda}
+
+
+def set_torch(torch: ModuleType, state: State) -> None:
+    memory, tensor = _reused_tensor(torch, len(state["cpu"]))
+    memory.raw = state["cpu"]
+    torch.default_generator.set_state(tensor)
+    for device, data in enumerate(state["cuda"]):
+        torch.cuda.set_rng_state(torch.frombuffer(bytearray(data), dtype=torch.uint8), device)
+
+
+def _bytes_of(tensor: Any) -> bytes:
+    data: bytes = _memory(tensor.numel()).from_address(tensor.data_ptr()).raw
+    return data
+
+
+@cache
+def _reused_tensor(torch: ModuleType, size: int) -> tuple[Any, Any]:
+    """With its memory. Making one takes several times as long as setting the state."""
+    memory = _memory(size)()
+    return memory, torch.frombuffer(memory, dtype=torch.uint8)
+
+
+@cache
+def _memory_of_random() -> Any:
+    *words, position = _RANDOM.getstate()[1]
+    return _field(_RANDOM, TWISTER.pack(position, *words), _RANDOM)
+
+
+@lru_cache(maxsize=1)
+def _memory_of_numpy(module: ModuleType, bits: Any) -> tuple[Any, Any] | None:
+    """That of the twister, which lasts as long as `bits`, and that of the waiting normal."""
+    if (state := bits.state)["bit_generator"] != "MT19937":
+        return None
+    (sample := module.RandomState(0)).standard_normal()
+    twister = _field(bits, TWISTER.pack(*state["state"]["key"], state["state"]["pos"]), bits)
+    normal = _field(sample, _NORMAL.pack(*sample.get_state()[3:]), module.get_state.__self__)
+    return None if twister is None or normal is None else (twister, normal)
+
+
+def _field(sample: object, content: bytes, holder: object) -> Any:
+    """The holder's memory, at the place where a sample of its type has this content. None if it has not."""
+    if sys.implementation.name != "cpython" or type(sample) is not type(holder):
+        return None
+    offset = _memory(type(sample).__basicsize__).from_address(id(sample)).raw.find(content)
+    return _memory(len(content)).from_address(id(holder) + offset) if offset >= 0 else None
+
+
+@cache
+def _memory(size: int) -> Any:
+    import ctypes
+
+    return ctypes.c_char * size
