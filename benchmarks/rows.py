@@ -66,6 +66,13 @@ def feed_rows() -> Iterator[Row]:
     alone = {"kind": "small", "batches": 5000, "workers": 0}
     yield Row("Feed 5,000 of those, no workers", [ours, *tuned[:2], defaults[0]], lambda: alone)
     yield Row("Feed 20,000 singly, no workers", [ours, defaults[0]], lambda: alone | {"batches": 20_000, "size": 1})
+    streaming = [
+        Contender(OURS, "feed.ours_stream"),
+        Contender("torchdata, tuned, with our stacking", "feed.torchdata_stream", {"collate": "joined_collate"}),
+        Contender("torchdata", "feed.torchdata_stream"),
+    ]
+    yield Row("Feed 5,000 from a stream with a state", streaming, lambda: alone | {"workers": 2})
+    yield Row("Feed that stream, no workers", streaming, lambda: alone)
     yield Row("Feed 1,000 image batches", [ours, spdl, *others], lambda: {"kind": "large", "batches": 1000})
 
 

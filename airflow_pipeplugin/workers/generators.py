@@ -42,20 +42,30 @@ def get_numpy(module: ModuleType) -> State:
     return {"encoded": encode(module.get_state(legacy=False))}  # it may hold arrays, which do not compare
 
 
-def set_numpy(module: ModuleType, state: State) -> None:
-    bits, normal = module.get_bit_generator(), (0, 0.0) if state.get("gauss") is None else (1, state["gauss"])
-    if "words" in state and (memory := _memory_of_numpy(module, bits)):
+def set_numpy(module: ModuleType, state: State | int | list[int]) -> None:
+    """To a state, a seed, or the seed that torch would give a worker for this entropy."""
+    if not isinstance(state, dict):
+        module.seed(state if isinstance(state, int) else module.SeedSequence(state).generate_state(4))
+    elif "words" in state and (memory := _memory_of_numpy(module, bits := module.get_bit_generator())):
         with bits.lock:
-            memory[0].raw, memory[1].raw = state["words"], _NORMAL.pack(*normal)
-        return
+            memory[0].raw, memory[1].raw = state["words"], _NORMAL.pack(*_normal(state))
+    else:
+        _set_numpy_slowly(module, state)
+
+
+def _normal(state: State) -> tuple[int, float]:
+    return (0, 0.0) if state["gauss"] is None else (1, state["gauss"])
+
+
+def _set_numpy_slowly(module: ModuleType, state: State) -> None:
     from airflow_pipeplugin.state.codec import decode
 
     if "words" in state:
         *key, position = TWISTER.unpack(state["words"])
-        kind, own = "MT19937", ("MT19937", key, position, *normal)
+        kind, own = "MT19937", ("MT19937", key, position, *_normal(state))
     else:
         kind = (own := decode(state["encoded"]))["bit_generator"]
-    if bits.state["bit_generator"] != kind:
+    if module.get_bit_generator().state["bit_generator"] != kind:
         module.set_bit_generator(getattr(module, kind)())
     module.set_state(own)
 
@@ -65,12 +75,18 @@ def get_torch(torch: ModuleType) -> State:
     return {"cpu": _bytes_of(torch.default_generator.get_state()), "cuda": cuda}
 
 
-def set_torch(torch: ModuleType, state: State) -> None:
-    memory, tensor = _reused_tensor(torch, len(state["cpu"]))
-    memory.raw = state["cpu"]
-    torch.default_generator.set_state(tensor)
-    for device, data in enumerate(state["cuda"]):
-        torch.cuda.set_rng_state(torch.frombuffer(bytearray(data), dtype=torch.uint8), device)
+def set_torch(torch: ModuleType, state: State | int) -> None:
+    """To a state, a seed for the CPU alone, or a `devices_seed` for all."""
+    if isinstance(state, int):
+        torch.default_generator.manual_seed(state)
+    elif "devices_seed" in state:
+        torch.manual_seed(state["devices_seed"])
+    else:
+        memory, tensor = _reused_tensor(torch, len(state["cpu"]))
+        memory.raw = state["cpu"]
+        torch.default_generator.set_state(tensor)
+        for device, data in enumerate(state["cuda"]):
+            torch.cuda.set_rng_state(torch.frombuffer(bytearray(data), dtype=torch.uint8), device)
 
 
 def _bytes_of(tensor: Any) -> bytes:

@@ -6,12 +6,12 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
+from airflow_pipeplugin.workers import sharing
 from airflow_pipeplugin.workers.errors import located
 from airflow_pipeplugin.workers.outbox import MESSAGE_SECONDS
 from airflow_pipeplugin.workers.protocol import PULSE, Ask
 from airflow_pipeplugin.workers.seeds import seed_worker
 from airflow_pipeplugin.workers.server import Surroundings, Work
-from airflow_pipeplugin.workers.sharing import nothing_shared
 from airflow_pipeplugin.workers.tray import ITEM_CREDIT, Decide, Tray
 
 
@@ -88,7 +88,7 @@ class Errand(Tray):
 def _apart_from_caller[T](work: Callable[..., T], *args: Any) -> T:
     callers = Surroundings()
     try:
-        with nothing_shared():  # the caller may itself be a worker
-            return work(*args)
+        sharing.lend = None  # the caller may itself be a worker, but these values are not sent
+        return work(*args)
     finally:
         callers.restore()

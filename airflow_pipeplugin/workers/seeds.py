@@ -104,30 +104,12 @@ def _keep_promise(name: str, _: ModuleType) -> None:
         _set(name, _promised.pop(name))
 
 
-def _set_numpy(module: ModuleType, value: int | list[int] | generators.State) -> None:
-    if isinstance(value, int):
-        module.seed(value)
-    elif isinstance(value, list):
-        module.seed(module.SeedSequence(value).generate_state(4))
-    else:
-        generators.set_numpy(module, value)
-
-
-def _set_torch(torch: ModuleType, value: int | generators.State) -> None:
-    if isinstance(value, int):
-        torch.default_generator.manual_seed(value)
-    elif "devices_seed" in value:
-        torch.manual_seed(value["devices_seed"])
-    else:
-        generators.set_torch(torch, value)
-
-
 class _Library(NamedTuple):
     get: Callable[[ModuleType], Any]
     set: Callable[[ModuleType, Any], None]
 
 
 _LIBRARIES = {
-    "numpy.random": _Library(generators.get_numpy, _set_numpy),
-    "torch": _Library(generators.get_torch, _set_torch),
+    "numpy.random": _Library(generators.get_numpy, generators.set_numpy),
+    "torch": _Library(generators.get_torch, generators.set_torch),
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_pipeplugin.workers import protocol
+from airflow_pipeplugin.workers import protocol, sharing
 from airflow_pipeplugin.workers.errors import Failure
 from airflow_pipeplugin.workers.info import WorkerInfo, get_worker_info, set_worker_info
 from airflow_pipeplugin.workers.outbox import Outbox
@@ -34,11 +34,12 @@ class Surroundings:
     """The process-wide state that a stream sees, set aside while other code runs."""
 
     def __init__(self) -> None:
-        self._generators, self._info = capture_globals(), get_worker_info()
+        self._generators, self._info, self._lend = capture_globals(), get_worker_info(), sharing.lend
 
     def restore(self) -> None:
         restore_globals(self._generators)
         set_worker_info(self._info)
+        sharing.lend = self._lend
 
 
 @dataclass

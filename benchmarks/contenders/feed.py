@@ -1,9 +1,9 @@
-"""Shuffled batches, as a rule of 64, from an indexed dataset. Each contender reports the seconds of one whole epoch."""
+"""Batches, as a rule of 64, from an indexed dataset or a stream. Contenders report the seconds of an epoch."""
 
 import os
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,35 @@ class Samples:
     def __init__(self, kind: str, batches: int, size: int = BATCH) -> None:
         shape, dtype, distinct = SHAPES[kind]
         self.values = np.random.default_rng(0).integers(0, 255, (distinct, *shape), dtype=np.uint8).astype(dtype)
-        self.length, self.distinct, self.size = batches * size, distinct, size
+        self.length, self.distinct = batches * size, distinct
 
     def __len__(self) -> int:
         return self.length
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         return self.values[index % self.distinct], index
+
+
+def stream_of(samples: Samples) -> Any:
+    """An iterable dataset that shares the samples out among its workers, and keeps its position."""
+    from torch.utils.data import IterableDataset, get_worker_info
+
+    class Stream(IterableDataset):
+        read = 0
+
+        def __iter__(self) -> Iterator[tuple[Any, int]]:
+            first, step = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+            for index in range(first, len(samples), step)[self.read :]:
+                self.read += 1
+                yield samples[index]
+
+        def state_dict(self) -> dict[str, int]:
+            return {"read": self.read}
+
+        def load_state_dict(self, state: dict[str, int]) -> None:
+            self.read = state["read"]
+
+    return Stream()
 
 
 def numpy_collate(items: list[tuple[Any, int]]) -> tuple[Any, Any]:
@@ -75,10 +97,16 @@ def ours(kind: str, batches: int, workers: int = WORKERS, size: int = BATCH) -> 
     return consume(Loader(Samples(kind, batches, size), size, shuffle=True, num_workers=workers, tensors=True))
 
 
+def ours_stream(kind: str, batches: int, workers: int = WORKERS) -> dict[str, Any]:
+    from airflow_pipeplugin import Loader
+
+    return consume(Loader(stream_of(Samples(kind, batches)), BATCH, num_workers=workers, tensors=True))
+
+
 def torch(kind: str, batches: int, collate: str = "", workers: int = WORKERS, size: int = BATCH) -> dict[str, Any]:
     from torch.utils.data import DataLoader
 
-    return _torch_style(DataLoader, Samples(kind, batches, size), collate, workers)
+    return _torch_style(DataLoader, Samples(kind, batches, size), collate, workers, size)
 
 
 def torchdata(kind: str, batches: int, collate: str = "", workers: int = WORKERS) -> dict[str, Any]:
@@ -87,12 +115,19 @@ def torchdata(kind: str, batches: int, collate: str = "", workers: int = WORKERS
     return _torch_style(StatefulDataLoader, Samples(kind, batches), collate, workers)
 
 
-def _torch_style(loader: Any, samples: Samples, collate: str, workers: int) -> dict[str, Any]:
+def torchdata_stream(kind: str, batches: int, collate: str = "", workers: int = WORKERS) -> dict[str, Any]:
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    return _torch_style(StatefulDataLoader, stream_of(Samples(kind, batches)), collate, workers)
+
+
+def _torch_style(loader: Any, samples: Any, collate: str, workers: int, size: int = BATCH) -> dict[str, Any]:
+    shuffle = isinstance(samples, Samples)
     # By Python's default, a fork server, each worker would import torch again and be sent the dataset.
-    options = {"shuffle": True, "num_workers": workers, "multiprocessing_context": "fork" if workers else None}
+    options = {"shuffle": shuffle, "num_workers": workers, "multiprocessing_context": "fork" if workers else None}
     if collate:
         return consume(as_tensors(loader(samples, BATCH * 16, collate_fn=globals()[collate], **options)))
-    return consume(loader(samples, samples.size, **options))
+    return consume(loader(samples, size, **options))
 
 
 def grain(kind: str, batches: int) -> dict[str, Any]:

@@ -43,10 +43,11 @@ def _update(hasher: xxhash.xxh3_64, value: Any, depth: int = 3) -> None:
 def _array_of(tensor: Any) -> Any:
     """An array with the same bytes."""
     try:
-        return tensor.numpy(force=True)
-    except TypeError:  # it is sparse, or numpy lacks its type
-        flat = tensor.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
-        return flat.view(sys.modules["torch"].uint8).numpy()
+        return tensor.numpy()
+    except TypeError, RuntimeError:  # numpy lacks its type, or cannot view it
+        torch = sys.modules["torch"]
+        dense = tensor.detach().to_dense().cpu().clone(memory_format=torch.contiguous_format)
+        return dense.reshape(-1).view(torch.uint8).numpy()
 
 
 def _update_all(hasher: xxhash.xxh3_64, members: Sequence[Any], depth: int) -> None:

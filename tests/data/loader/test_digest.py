@@ -32,4 +32,7 @@ def test_a_tensor_counts_by_its_values_however_it_is_held():
     plain = torch.arange(6.0).reshape(2, 3)
     for same in plain.T.contiguous().T, plain.to_sparse(), plain.clone().requires_grad_(), plain.numpy():
         assert digest(same, 0) == digest(plain, 0)
+    learned, wave = plain.clone().requires_grad_(), plain * 1j
+    for held in learned[0, ::3], learned[0, 1], learned[:0], learned > 2, wave.conj(), wave.conj().imag:
+        assert digest(held, 0) == digest(held.numpy(force=True), 0)
     assert digest(plain.bfloat16(), 0) != digest(plain.bfloat16() + 1, 0)
