@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -87,12 +87,12 @@ class _Lane:
         """Every nth batch of an indexed dataset, whose indices only the parent knows."""
         start, lanes = self._start, self._work.lanes
         self._open(start.position["worker"]["dataset_state"] if start.position["worker"] else self._carried)
-        for number in count(start.id + lanes * start.position["batches"], lanes):
-            run = yield Ask(number, None)
-            if not run:
-                break
-            seed_at(start.seed, number)
-            yield self._step(self._work.recipe.batch(self._dataset, run[0]))
+        number = start.id + lanes * start.position["batches"]
+        while run := (yield Ask(number, None)):
+            for indices in run:
+                seed_at(start.seed, number)
+                yield self._step(self._work.recipe.batch(self._dataset, indices))
+                number += lanes
         yield self._step(None, ended=True)
 
     def read(self) -> Generator[object]:

@@ -59,8 +59,8 @@ class LaneEpoch(Epoch):
 
     @property
     def _stride(self) -> int:
-        """Batches to a message. An indexed lane asks for the indices of each, so it gains nothing from more."""
-        return 1 if self._order else self.pool.stride
+        """Batches to a message."""
+        return min(self.pool.stride, self._order.longest_run) if self._order else self.pool.stride
 
     def _rotation(self) -> list[int]:
         """The lanes in the order of their turns. A dataset that has not asked for its worker info needs only one."""
@@ -92,10 +92,17 @@ class LaneEpoch(Epoch):
     def _drive(self, lanes: list[int] | set[int]) -> None:
         for lane in lanes:
             tray = self._trays[lane]
-            if tray.question and self._order:
-                run = self._order.run(tray.question.step, 1)
-                tray.answers = {tray.question.step: run if isinstance(run, list) else run.tolist()}
+            if tray.question:
+                tray.answers.clear()  # or they would pile up
+                tray.answer(self._indices_from)
             self.pool.read_ahead(tray, self._stride)
+
+    def _indices_from(self, _: object, number: int, __: object) -> list[Any]:
+        """Those of a lane's next few batches. A sampler's error becomes the lane's, and so waits its turn."""
+        assert self._order
+        lanes = len(self._positions)
+        run = self._order.run(number, (self._stride - 1) * lanes + 1)[::lanes]
+        return run if isinstance(run, list) else list(run.tolist())
 
     def _apply(self, lane: int, changes: dict[str, Any], update: Update | None) -> None:
         """A step counts when it is consumed, not when it is prefetched."""

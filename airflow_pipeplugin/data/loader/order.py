@@ -1,5 +1,6 @@
 """Which indices make up each batch of an epoch."""
 
+import sys
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,8 @@ from airflow_pipeplugin.data.stream import InputChangedError
 
 
 class Order(Protocol):
+    longest_run: int  # in batches
+
     def run(self, first: int, count: int) -> Any:
         """The indices of up to `count` batches from number `first` on: none at the end, else at least one."""
 
@@ -21,6 +24,8 @@ class Order(Protocol):
 
 class PlainOrder:
     """In sequence, or permuted by the seed. Its state is only the first indices, which identify the shuffle."""
+
+    longest_run = sys.maxsize
 
     def __init__(
         self, length: int, batch_size: int | None, drop_last: bool, shuffle_seed: int | None, consumed: int, state: Any

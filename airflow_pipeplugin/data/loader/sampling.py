@@ -43,11 +43,12 @@ class SamplerOrder:
         self._marks: dict[int, dict[str, Any]] = {0: {"digest": 0, "ended": False, "own": None}}
         self._resume(consumed, state["mark"] if state else self._marks[0])
         # Reading far ahead would use up a sampler that goes on from where it stopped.
-        self._ahead, self._run = ahead, 1 if self._stateful or not isinstance(sampler, Sized) else _LONGEST_RUN
+        self.longest_run = 1 if self._stateful or not isinstance(sampler, Sized) else _LONGEST_RUN
+        self._ahead = ahead
         self.release(consumed)
 
     def run(self, first: int, count: int) -> list[Any]:
-        count = min(count, self._run)
+        count = min(count, self.longest_run)
         self._read_ahead(first + count)
         if self._error and first >= self._read:  # not before the batches that the sampler did give
             raise self._error
@@ -62,7 +63,7 @@ class SamplerOrder:
             del self._batches[number], self._marks[number]
         self._released = consumed
         if self._ahead:
-            self._read_ahead((consumed // self._run + self._ahead) * self._run)
+            self._read_ahead((consumed // self.longest_run + self._ahead) * self.longest_run)
 
     def _read_ahead(self, end: int) -> None:
         if self._read < end and not self._ended:

@@ -241,6 +241,45 @@ def test_a_failing_sampler_fails_after_the_batches_that_it_gave():
         next(stream)
 
 
+class Upward:
+    """A sampler with a length, and so read far ahead, that fails before its end."""
+
+    read = 0
+
+    def __len__(self):
+        return 2000
+
+    def __iter__(self):
+        while self.read < 1000:
+            self.read += 1
+            yield self.read - 1
+        raise KeyError("the sampler")
+
+
+@pytest.mark.parametrize("workers", [0, 1, 3])
+def test_lanes_give_every_batch_that_comes_before_a_samplers_error(workers):
+    given = []
+    with pytest.raises(KeyError, match="the sampler"):
+        given.extend(batch[0].item() for batch in Loader(support.Counting(), sampler=Upward(), num_workers=workers))
+    assert given == list(range(1000))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_lanes_that_take_many_batches_at_a_time_read_a_sampler_no_further_ahead(workers):
+    sampler = Upward()
+    loader = Loader(support.Counting(), sampler=sampler, num_workers=workers, collate_fn=len)
+    for consumed, _ in enumerate(itertools.islice(loader, 700), 1):
+        assert sampler.read == (consumed // 32 + 4 * workers) * 32
+        time.sleep(0.01 * (consumed % 31 == 0))
+
+
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"sampler": range(1001)}, {"batch_size": None}])
+def test_lanes_give_the_same_however_many_batches_they_take_at_a_time(options):
+    options = {"dataset": support.Counting(), "batch_size": 2, "lanes": 3, "seed": 1} | options
+    options["dataset"].length = 1001
+    assert epoch(Loader(**options, num_workers=2)) == epoch(Loader(**options))
+
+
 @pytest.mark.parametrize("dataset", [Augmented(), support.Counting()])
 def test_how_far_a_sampler_is_read_does_not_depend_on_the_speed_of_the_workers(dataset):
     for pause in (0, 0.006):
