@@ -14,6 +14,7 @@ from typing import Any
 type State = dict[str, Any]
 
 TWISTER = struct.Struct("<625I")  # its words, and its position among them
+_WORDS, _KEY = struct.Struct("<624I"), struct.Struct("<2496sI")  # the words alone; as bytes, with the position
 _NORMAL = struct.Struct("<i4xd")  # normals come in pairs: whether the second is waiting, and its value
 _RANDOM: Any = vars(random)["_inst"]  # what the module's functions draw from
 
@@ -33,41 +34,38 @@ def set_random(state: State) -> None:
 
 
 def get_numpy(module: ModuleType) -> State:
+    """As numpy reports it, but with no arrays, which do not compare."""
     if memory := _memory_of_numpy(module, bits := module.get_bit_generator()):
         with bits.lock:
-            words, (waiting, gauss) = memory[0].raw, _NORMAL.unpack(memory[1])
-        return {"words": words, "gauss": gauss if waiting else None}
-    from airflow_pipeplugin.state.codec import encode
-
-    return {"encoded": encode(module.get_state(legacy=False))}  # it may hold arrays, which do not compare
+            (key, position), (waiting, gauss) = _KEY.unpack(memory[0]), _NORMAL.unpack(memory[1])
+        inner = {"key": key, "pos": position}
+        return {"bit_generator": "MT19937", "state": inner, "has_gauss": waiting, "gauss": gauss}
+    state: State = _with_lists(module.get_state(legacy=False))
+    if state["bit_generator"] == "MT19937":
+        state["state"]["key"] = _WORDS.pack(*state["state"]["key"])
+    return state
 
 
 def set_numpy(module: ModuleType, state: State | int | list[int]) -> None:
     """To a state, a seed, or the seed that torch would give a worker for this entropy."""
     if not isinstance(state, dict):
         module.seed(state if isinstance(state, int) else module.SeedSequence(state).generate_state(4))
-    elif "words" in state and (memory := _memory_of_numpy(module, bits := module.get_bit_generator())):
+        return
+    kind, inner, bits = state["bit_generator"], state["state"], module.get_bit_generator()
+    if kind == "MT19937" and (memory := _memory_of_numpy(module, bits)):
         with bits.lock:
-            memory[0].raw, memory[1].raw = state["words"], _NORMAL.pack(*_normal(state))
-    else:
-        _set_numpy_slowly(module, state)
-
-
-def _normal(state: State) -> tuple[int, float]:
-    return (0, 0.0) if state["gauss"] is None else (1, state["gauss"])
-
-
-def _set_numpy_slowly(module: ModuleType, state: State) -> None:
-    from airflow_pipeplugin.state.codec import decode
-
-    if "words" in state:
-        *key, position = TWISTER.unpack(state["words"])
-        kind, own = "MT19937", ("MT19937", key, position, *_normal(state))
-    else:
-        kind = (own := decode(state["encoded"]))["bit_generator"]
-    if module.get_bit_generator().state["bit_generator"] != kind:
+            memory[0].raw = _KEY.pack(inner["key"], inner["pos"])
+            memory[1].raw = _NORMAL.pack(state["has_gauss"], state["gauss"])
+        return
+    if bits.state["bit_generator"] != kind:
         module.set_bit_generator(getattr(module, kind)())
-    module.set_state(own)
+    module.set_state(state | {"state": inner | {"key": _WORDS.unpack(inner["key"])}} if kind == "MT19937" else state)
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_lists(member) for name, member in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def get_torch(torch: ModuleType) -> State:

@@ -46,7 +46,7 @@ def test_captured_generators_can_be_stored_and_restored(devices):
     assert draws() == expected
 
 
-@pytest.fixture(params=[np.random.MT19937, np.random.PCG64, np.random.Philox])
+@pytest.fixture(params=[np.random.MT19937, np.random.PCG64, np.random.Philox, np.random.SFC64])
 def numpy_bits(request):
     original = np.random.get_bit_generator()
     np.random.set_bit_generator(request.param())
@@ -81,7 +81,7 @@ def test_a_capture_changes_nothing_and_leads_back_from_anywhere(monkeypatch, lay
         wander()
         reported, here = as_the_libraries_report(), capture_globals()
         assert as_the_libraries_report() == reported
-        for move in wander, lambda: seed_globals(2), lambda: np.random.set_bit_generator(np.random.SFC64()):
+        for move in wander, lambda: seed_globals(2), lambda: np.random.set_bit_generator(np.random.PCG64DXSM()):
             move()
             restore_globals(here)
             assert as_the_libraries_report() == reported
