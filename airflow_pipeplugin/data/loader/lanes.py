@@ -92,17 +92,17 @@ class LaneEpoch(Epoch):
     def _drive(self, lanes: list[int] | set[int]) -> None:
         for lane in lanes:
             tray = self._trays[lane]
-            if tray.question:
+            if tray.question and tray.question.step not in tray.answers:
                 tray.answers.clear()  # or they would pile up
                 tray.answer(self._indices_from)
             self.pool.read_ahead(tray, self._stride)
 
-    def _indices_from(self, _: object, number: int, __: object) -> list[Any]:
+    def _indices_from(self, _: object, number: int, __: object) -> Any:
         """Those of a lane's next few batches. A sampler's error becomes the lane's, and so waits its turn."""
         assert self._order
         lanes = len(self._positions)
         run = self._order.run(number, (self._stride - 1) * lanes + 1)[::lanes]
-        return run if isinstance(run, list) else list(run.tolist())
+        return run if isinstance(run, list) else run.tolist()
 
     def _apply(self, lane: int, changes: dict[str, Any], update: Update | None) -> None:
         """A step counts when it is consumed, not when it is prefetched."""
