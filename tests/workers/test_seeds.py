@@ -77,10 +77,12 @@ def test_a_capture_changes_nothing_and_leads_back_from_anywhere(monkeypatch, lay
             draws()
 
     seed_globals(1)
-    for _ in range(100):
+    for _ in range(200):
         wander()
         reported, here = as_the_libraries_report(), capture_globals()
         assert as_the_libraries_report() == reported
+        assert capture_globals() == here
+        assert generators.TWISTER.unpack(here["random"]["words"]) == random.getstate()[1]
         for move in wander, lambda: seed_globals(2), lambda: np.random.set_bit_generator(np.random.PCG64DXSM()):
             move()
             restore_globals(here)
