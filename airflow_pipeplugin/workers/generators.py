@@ -11,6 +11,8 @@ from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
+from airflow_pipeplugin.workers import gpus
+
 type State = dict[str, Any]
 
 TWISTER = struct.Struct("<625I")  # its words, and its position among them
@@ -69,27 +71,22 @@ def _with_lists(value: Any) -> Any:
 
 
 def get_torch(torch: ModuleType) -> State:
-    cuda = list(map(_bytes_of, torch.cuda.get_rng_state_all())) if torch.cuda.is_initialized() else []
-    return {"cpu": _bytes_of(torch.default_generator.get_state()), "cuda": cuda}
+    cpu = torch.default_generator.get_state()
+    return {"cpu": _memory(cpu.numel()).from_address(cpu.data_ptr()).raw, "cuda": gpus.capture(torch)}
 
 
 def set_torch(torch: ModuleType, state: State | int) -> None:
-    """To a state, a seed for the CPU alone, or a `devices_seed` for all."""
+    """To a state, a seed for the CPU and CUDA, or a `devices_seed` for all kinds of device."""
     if isinstance(state, int):
         torch.default_generator.manual_seed(state)
+        gpus.restore(torch, [])
     elif "devices_seed" in state:
         torch.manual_seed(state["devices_seed"])
     else:
         memory, tensor = _reused_tensor(torch, len(state["cpu"]))
         memory.raw = state["cpu"]
         torch.default_generator.set_state(tensor)
-        for device, data in enumerate(state["cuda"]):
-            torch.cuda.set_rng_state(torch.frombuffer(bytearray(data), dtype=torch.uint8), device)
-
-
-def _bytes_of(tensor: Any) -> bytes:
-    data: bytes = _memory(tensor.numel()).from_address(tensor.data_ptr()).raw
-    return data
+        gpus.restore(torch, state["cuda"])
 
 
 @cache

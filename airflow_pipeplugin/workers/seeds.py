@@ -31,7 +31,7 @@ def lasting_generator(seed: int) -> Any:
 
 
 def seed_globals(seed: int, *, devices: bool = False) -> None:
-    """Seed all three generators, cheaply enough for every batch. `devices` adds torch's accelerators, which is slow."""
+    """Seed all three generators, cheaply enough for every batch. `devices` adds those besides CUDA's, which is slow."""
     random.seed(seed)
     _set("numpy.random", seed & _LOW_WORD)
     _set("torch", {"devices_seed": seed} if devices else seed)

@@ -109,6 +109,69 @@ def test_python_and_numpy_lay_their_twisters_out_as_quick_captures_need():
     assert generators._memory_of_numpy(np.random, np.random.MT19937()) is not None
 
 
+class Device:
+    """Stands in for a CUDA generator. `tests/test_gpu.py` has the real ones."""
+
+    seed = offset = None
+
+    def manual_seed(self, seed):
+        self.seed, self.offset = seed, 0
+        return self
+
+    def set_offset(self, offset):
+        self.offset = offset
+
+    def initial_seed(self):
+        return self.seed
+
+    def get_offset(self):
+        return self.offset
+
+
+def start_cuda(monkeypatch, count):
+    """The seed and offset of each device, once the calls that torch keeps for this moment have run."""
+    devices = [Device() for _ in range(count)]
+    monkeypatch.setattr(torch.cuda, "default_generators", devices)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda.random, "device_count", lambda: count)
+    monkeypatch.setattr(torch.cuda.random, "current_device", lambda: 0)
+    for call, _ in filter(None, torch.cuda._lazy_seed_tracker.get_calls()):
+        call()
+    return [(device.seed, device.offset) for device in devices]
+
+
+def test_a_seed_reaches_cuda_whenever_that_starts(monkeypatch):
+    torch.manual_seed(1)
+    seed_globals(2)
+    before = capture_globals()
+    assert start_cuda(monkeypatch, 2) == [(2, 0), (2, 0)]
+    assert capture_globals() == before
+    seed_globals(3)
+    assert [device.seed for device in torch.cuda.default_generators] == [3, 3]
+
+
+@pytest.mark.parametrize("seed", [torch.manual_seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all])
+def test_the_callers_seed_for_cuda_is_put_back_before_that_starts(monkeypatch, seed):
+    seed(-5)
+    with OwnGenerators(2):
+        pass
+    assert start_cuda(monkeypatch, 1) == [(2**64 - 5, 0)]
+
+
+@pytest.mark.parametrize("count", [1, 3, 4])
+def test_a_state_of_cuda_outlasts_earlier_seeds_and_fits_any_number_of_devices(monkeypatch, count):
+    seed_globals(1)
+    start_cuda(monkeypatch, 3)
+    torch.cuda.default_generators[0].offset = 8
+    stored = codec.encode(capture_globals())
+    monkeypatch.undo()
+    seed_globals(2, devices=True)
+    torch.cuda.manual_seed(3)
+    restore_globals(codec.decode(stored))
+    assert codec.encode(capture_globals()) == stored
+    assert start_cuda(monkeypatch, count) == [(1, 8), (1, 0), (1, 0), (1, 0)][:count]
+
+
 def test_own_generators_go_on_where_they_were_whatever_the_caller_draws():
     seed_globals(5)
     expected = [draws() for _ in range(3)]
