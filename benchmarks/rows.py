@@ -105,6 +105,16 @@ def resume_rows(data: Path) -> Iterator[Row]:
     yield Row("Resume only the position, at 90%", [position, peers[0]], partial(options, 90))
 
 
+def model_rows() -> Iterator[Row]:
+    for work in "checkpoint", "resume":
+        contenders = [
+            Contender(OURS, f"model.ours_{work}"),
+            Contender("torch by hand, tuned", f"model.torch_{work}", {"tuned": True}),
+            Contender("torch by hand", f"model.torch_{work}"),
+        ]
+        yield Row(f"{work.title()} a 600 MB model", contenders, lambda: {"out": OUT}, memory=work == "checkpoint")
+
+
 def safety_rows(data: Path) -> Iterator[Row]:
     def pair(function: str) -> list[Contender]:
         return [Contender(OURS, function, {"commits": True}), Contender("no commits", function, {"commits": False})]
@@ -114,4 +124,11 @@ def safety_rows(data: Path) -> Iterator[Row]:
 
 
 def all_rows(data: Path) -> list[Row]:
-    return [*prepare_rows(data), *feed_rows(), *checkpoint_rows(), *resume_rows(data), *safety_rows(data)]
+    return [
+        *prepare_rows(data),
+        *feed_rows(),
+        *checkpoint_rows(),
+        *resume_rows(data),
+        *model_rows(),
+        *safety_rows(data),
+    ]

@@ -138,6 +138,32 @@ def test_a_killed_job_ends_as_an_undisturbed_one(tmp_path, afresh, make_job):
     assert not any(note.started_over for note in open_run(tmp_path / "killed", "single", "run").folder.attempts())
 
 
+def peak_of_training(workspace, *kill_at):
+    job = Job("single", max_epochs=2, commit_every=0)
+
+    @job.epoch.task
+    def result(ctx):
+        model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024, device=GPU) for _ in range(16)))
+        kept = ctx.keep(model=model, optimizer=torch.optim.AdamW(model.parameters(), fused=True))
+        for record in ctx.feed(numbers(3), workers=0):
+            fuse((ctx.epoch, record["n"]))
+            model(torch.ones(1024, device=GPU)).sum().backward()
+            kept.optimizer.step()
+            kept.optimizer.zero_grad()
+        return torch.cuda.max_memory_allocated()
+
+    fuse.arm(*kill_at, action=kill_self)
+    run = job.run(workspace, "run")
+    return run.history("result")[0], run["result"]
+
+
+def test_a_later_epoch_or_attempt_fits_where_the_first_did(tmp_path, afresh):
+    first, second = afresh(peak_of_training, tmp_path / "calm")
+    afresh(peak_of_training, tmp_path / "killed", (2, 2), exit_code=-signal.SIGKILL)
+    _, retried = afresh(peak_of_training, tmp_path / "killed")
+    assert max(second, retried) < 1.05 * first
+
+
 def mapped(workspace, workers):
     torch.manual_seed(workers)
     pipe = numbers(500).map(lambda _: {"draw": draw()}).write_jsonl()

@@ -83,7 +83,7 @@ class Blobs:
         """The run's folder in the workspace that holds this unit's files."""
         return self.folder.on(own_workspace(self.plan, self._tasks[unit.task]))
 
-    def load(self, version: Version) -> Any:
+    def load(self, version: Version, *, unbuilt: bool = False) -> Any:
         """A copy that the caller owns."""
         if isinstance(version, Param):
             return json.loads(json.dumps(version.value))
@@ -92,7 +92,7 @@ class Blobs:
         storage = home.unit(unit) if unit else home.storage
         try:
             with datasets_relative_to(home.workspace), self.folders.fetching_from(storage):
-                return codec.decode(storage.read(name), allow_pickle=self.allow_pickle)
+                return codec.decode(storage.view(name), allow_pickle=self.allow_pickle, unbuilt=unbuilt)
         except (FileNotFoundError, DamagedError) as error:
             reason = f"{storage.url}/{name} is {'damaged' if isinstance(error, DamagedError) else 'missing'}"
             raise (RedoError(unit, reason) if unit else WorkspaceError(f"{reason}; give the input again")) from error

@@ -33,6 +33,7 @@ def execute(assignment: Assignment, code: Fingerprint) -> Result:
         allow_pickle=assignment.compiled.allow_pickle,
         round=f"{host.round}/{summary(fingerprint)}",
         before_claim=host.before_claim,
+        unbuilt=not assignment.task.HasField("pipe"),  # a model is built only to be put back in place
     )
     if (result := journal.result) is not None:
         log.info("%s: already finished, so its stored outputs stand", unit)

@@ -105,7 +105,7 @@ class Folders:
     def read(self, name: str) -> Bytes:
         assert self._storage
         with _missing_is_damage():
-            return self._storage.read(name)
+            return self._storage.view(name)
 
     def has_outdated(self) -> bool:
         return not self._stored <= self.needed

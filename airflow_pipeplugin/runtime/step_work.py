@@ -18,7 +18,7 @@ from airflow_pipeplugin.workers.seeds import capture_globals, restore_globals, s
 
 def do_steps(assignment: Assignment, setting: Setting, saver: Saver, saved: Any) -> Done:
     compiled, task, blobs = assignment.compiled, assignment.task, assignment.blobs
-    carried = blobs.load(assignment.carried) if assignment.carried else {}
+    carried = blobs.load(assignment.carried, unbuilt=True) if assignment.carried else {}
     tracker = Tracker(saver, Memory(blobs.folders, compiled.allow_pickle), saved or {}, carried)
     saver.termination.commit_ahead, resumes = tracker.can_commit_soon, bool(tracker.replay)
     ctx = Context(tracker, setting, assignment.record, assignment.epoch, assignment.host.log)

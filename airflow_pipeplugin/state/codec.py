@@ -14,10 +14,10 @@ import msgspec
 from airflow_pipeplugin.state import frame
 from airflow_pipeplugin.state.advice import PLAIN_VALUES, advice_for
 from airflow_pipeplugin.state.errors import FormatError, UnstorableError
-from airflow_pipeplugin.state.kinds.registry import Memory, kind_named, kind_of, register
+from airflow_pipeplugin.state.kinds.registry import Memory, Unbuilt, kind_named, kind_of, register
 from airflow_pipeplugin.state.storage import Bytes
 
-__all__ = ["SCALARS", "are_flat_records", "decode", "encode", "encode_pieces", "register"]
+__all__ = ["SCALARS", "are_flat_records", "checksum", "copy", "decode", "encode", "encode_pieces", "register"]
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -34,19 +34,38 @@ def encode(value: Any, *, name: str = "value", allow_pickle: bool = False) -> by
 
 def encode_pieces(value: Any, *, name: str = "value", allow_pickle: bool = False) -> list[Bytes]:
     """The same bytes, not joined. A piece that is a memoryview shares memory with the value."""
+    tree, buffers = _take_apart(value, name, allow_pickle)
+    return frame.seal(tree, list(buffers.values()))
+
+
+def decode(data: Bytes, *, allow_pickle: bool = False, unbuilt: bool = False) -> Any:
+    """A new, writable value. Raises `DamagedError`, or `FormatError` for a newer version or a forbidden pickle.
+
+    With `unbuilt`, its arrays and tensors are left as `Unbuilt` views of the data.
+    """
+    tree, buffers = frame.unseal(data)
+    return _Decoder(buffers, allow_pickle, unbuilt).value(msgspec.msgpack.decode(tree))
+
+
+def copy(value: Any, *, name: str = "value", allow_pickle: bool = False) -> Any:
+    """What storing and loading it would give, with each buffer copied only once."""
+    tree, buffers = _take_apart(value, name, allow_pickle)
+    return _Decoder(buffers, allow_pickle).value(msgspec.msgpack.decode(tree))
+
+
+def checksum(value: Any, *, allow_pickle: bool = False) -> int:
+    """The same for values that are stored alike."""
+    return frame.checksum_of(encode_pieces(value, allow_pickle=allow_pickle)[0])
+
+
+def _take_apart(value: Any, name: str, allow_pickle: bool) -> tuple[bytes, dict[slice, Bytes]]:
     encoder = _Encoder(allow_pickle)
     try:
-        return frame.seal(_pack(encoder.tree(value)), encoder.buffers)
+        return _pack(encoder.tree(value)), encoder.buffers
     except _Refusal as refusal:
         raise UnstorableError(refusal.explain(name, allow_pickle)) from refusal.__cause__
     except RecursionError:
         raise UnstorableError(f"Cannot store {name}: it contains itself, or is nested too deeply.") from None
-
-
-def decode(data: Bytes, *, allow_pickle: bool = False) -> Any:
-    """A new, writable value. Raises `DamagedError`, or `FormatError` for a newer version or a forbidden pickle."""
-    tree, buffers = frame.unseal(data)
-    return _Decoder(buffers, allow_pickle).value(msgspec.msgpack.decode(tree))
 
 
 class _Refusal(Exception):
@@ -63,7 +82,7 @@ class _Refusal(Exception):
 class _Encoder:
     def __init__(self, allow_pickle: bool) -> None:
         self.allow_pickle = allow_pickle
-        self.buffers: list[Bytes] = []
+        self.buffers: dict[slice, Bytes] = {}  # by their place, once they are joined
         self.size = 0
 
     def tree(self, value: Any) -> Any:
@@ -80,6 +99,8 @@ class _Encoder:
             return [cls.__name__, self.items(value, None)]
         if cls is Memory:
             return ["memory", self.tree(value.layout), *self.buffer(value.data)]
+        if cls is Unbuilt:
+            return [value.kind.tag, self.tree(value.memory)]
         return self.registered(value)
 
     def scalar(self, value: Any) -> Any:
@@ -115,9 +136,9 @@ class _Encoder:
         return trees
 
     def buffer(self, data: bytes | memoryview) -> tuple[int, int]:
-        self.buffers.append(data)
-        self.size += len(data)
-        return self.size - len(data), self.size
+        start, self.size = self.size, self.size + len(data)
+        self.buffers[start : self.size] = data
+        return start, self.size
 
     def registered(self, value: Any) -> list[Any]:
         cls = type(value)
@@ -145,8 +166,8 @@ def are_flat_records(dicts: Collection[dict[Any, Any]]) -> bool:
 
 
 class _Decoder:
-    def __init__(self, buffers: memoryview, allow_pickle: bool) -> None:
-        self.buffers, self.allow_pickle = buffers, allow_pickle
+    def __init__(self, buffers: memoryview | dict[slice, Any], allow_pickle: bool, unbuilt: bool = False) -> None:
+        self.buffers, self.allow_pickle, self.unbuilt = buffers, allow_pickle, unbuilt
 
     def value(self, tree: Any) -> Any:
         if type(tree) is not list:
@@ -170,7 +191,11 @@ class _Decoder:
                 return data.decode("utf-8", "surrogatepass")
             case ["pickle", data]:
                 return self.unpickle(self.value(data))
-        return kind_named(tree[0]).rebuild(self.value(tree[1]))
+        kind = kind_named(tree[0])
+        if not self.unbuilt:
+            return kind.rebuild(self.value(tree[1]))
+        reduced = _Decoder(self.buffers, self.allow_pickle).value(tree[1])  # a kind is rebuilt from built values
+        return Unbuilt(kind, reduced) if kind.flat and type(reduced) is Memory else kind.rebuild(reduced)
 
     def items(self, trees: list[Any]) -> list[Any]:
         return list(map(self.value, trees)) if list in map(type, trees) else trees

@@ -33,12 +33,16 @@ class Entry(NamedTuple):
 
 
 class Entries:
-    def __init__(self, storage: Storage, *, allow_pickle: bool) -> None:
-        self._storage, self._allow_pickle = storage, allow_pickle
+    def __init__(self, storage: Storage, *, allow_pickle: bool, unbuilt: bool = False) -> None:
+        self._storage, self._allow_pickle, self._unbuilt = storage, allow_pickle, unbuilt
+        self._found: dict[int, str] = {}  # the snapshot that was read since the last write, by its checksum
 
     def create(self, entry: Entry, pieces: list[Bytes]) -> None:
         """A request that was retried may lose to itself. To lose to other bytes, the folder must have been replaced."""
-        if not self._storage.create(entry.name, pieces) and self._storage.read(entry.name) != b"".join(pieces):
+        found, self._found = self._found.get(checksum_of(pieces[0])), {}
+        if found and self._storage.local_path:  # on a disk, the same bytes need only a new name
+            self._storage.copy_to(found, self._storage, entry.name)
+        elif not self._storage.create(entry.name, pieces) and self._storage.read(entry.name) != b"".join(pieces):
             raise FencedError(
                 f"Another attempt has written {self._storage.url}/{entry.name}, so this one must stop. "
                 "Its folder was probably deleted or replaced while it ran."
@@ -94,8 +98,9 @@ class Entries:
         """The state after a snapshot, and after each of its deltas in turn."""
         data = self._read(snapshot.name)
         state = self._decode(snapshot, data)
-        yield state, snapshot
         checksum = checksum_of(data)
+        self._found = {checksum: snapshot.name}
+        yield state, snapshot
         later = [entry for entry in entries if entry > snapshot and entry.generation == snapshot.generation]
         deltas = [entry for entry in later if entry.kind == "delta"]
         for entry, data in zip(deltas, self._storage.each(self._read, [entry.name for entry in deltas]), strict=True):
@@ -105,15 +110,15 @@ class Entries:
             state, checksum = apply(state, patch), checksum_of(data)
             yield state, entry
 
-    def _read(self, name: str) -> bytes:
+    def _read(self, name: str) -> Bytes:
         try:
-            return self._storage.read(name)
+            return self._storage.view(name)
         except FileNotFoundError:
             return b""  # as good as damaged
 
-    def _decode(self, entry: Entry, data: bytes) -> Any:
+    def _decode(self, entry: Entry, data: Bytes) -> Any:
         try:
-            return decode(data, allow_pickle=self._allow_pickle)
+            return decode(data, allow_pickle=self._allow_pickle, unbuilt=self._unbuilt)
         except DamagedError:
             raise DamagedError(f"{entry.name} is torn or damaged.") from None
         except FormatError as error:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_pipeplugin.state.codec import decode, encode
+from airflow_pipeplugin.state.codec import copy, decode
 from airflow_pipeplugin.state.deltas.patches import apply
 from airflow_pipeplugin.state.deltas.tracker import Tracker
 from airflow_pipeplugin.state.errors import DeltaOrderError
@@ -69,7 +69,7 @@ class IncrementalState:
         return self._copy(self._state)
 
     def _copy(self, state: Any) -> Any:
-        return decode(encode(state, name="state", allow_pickle=self._allow_pickle), allow_pickle=self._allow_pickle)
+        return copy(state, name="state", allow_pickle=self._allow_pickle)
 
 
 class IncrementalWorkerState(IncrementalState):

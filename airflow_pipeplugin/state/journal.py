@@ -26,7 +26,7 @@ class Journal:
 
     If it was finished in the same `round`, nothing is taken over and `result` holds what it was finished with.
     If it was finished in another, it starts afresh and `voided` holds that.
-    `before_claim` may raise to refuse the take-over.
+    `before_claim` may raise to refuse the take-over. With `unbuilt`, the state is restored as `codec.decode` says.
     """
 
     def __init__(
@@ -36,11 +36,12 @@ class Journal:
         allow_pickle: bool = False,
         round: str | None = None,
         before_claim: Callable[[], None] | None = None,
+        unbuilt: bool = False,
     ) -> None:
         self.storage = Storage.at(url)
         self._round = round
         self._heads = Heads(self.storage / "head")
-        self._entries = Entries(self.storage / "journal", allow_pickle=allow_pickle)
+        self._entries = Entries(self.storage / "journal", allow_pickle=allow_pickle, unbuilt=unbuilt)
         self._chain = Chain(allow_pickle=allow_pickle)
         self._files: dict[Storage, list[str]] = {}  # to be made durable before the next entry
         self._writer: Thread | None = None
@@ -107,7 +108,9 @@ class Journal:
         """Take the state as it is now, and write it beside the work. A failure is raised by the next call."""
         self._begin()
         entry, pieces = self._prepare(state)
-        writer = Thread(target=self._write_beside, args=(entry, list(map(bytes, pieces))), name="journal")
+        for index, piece in enumerate(pieces):  # in place, so that each copy from a GPU is freed in its turn
+            pieces[index] = bytes(piece)
+        writer = Thread(target=self._write_beside, args=(entry, pieces), name="journal")
         writer.start()
         self._writer = writer
 

@@ -2,6 +2,7 @@
 
 import builtins
 import errno
+import mmap
 import os
 import shutil
 import stat
@@ -11,9 +12,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from airflow_pipeplugin.state.errors import StorageError
-from airflow_pipeplugin.state.storage import Data, FileInfo, Filter, Storage, join, pieces
+from airflow_pipeplugin.state.storage import Bytes, Data, FileInfo, Filter, Storage, join, pieces
 
 TEMPORARY = ".pipeplugin-tmp"  # ends the name of a file that is not yet whole
+_WORTH_MAPPING = 1 << 20
 _STRIDE, _TRAIL = 1 << 20, 32 << 20  # how often a durable file is passed on to the disk, and how far back
 
 
@@ -92,6 +94,12 @@ class LocalStorage(Storage):
             if start:
                 file.seek(start)
             return file.read(-1 if end is None else max(0, end - (start or 0)))
+
+    def view(self, name: str) -> Bytes:
+        with self.open(name) as file:
+            if os.fstat(file.fileno()).st_size < _WORTH_MAPPING:
+                return file.read()
+            return memoryview(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ, trackfd=False))
 
     def open(self, name: str) -> BinaryIO:
         return open(self._path(name), "rb")

@@ -91,6 +91,10 @@ class Storage(ABC):
     def delete_tree(self, name: str = "") -> None:
         """Delete a folder, if it exists, with all that is in it."""
 
+    def view(self, name: str) -> Bytes:
+        """A whole file that is never written to again. On a disk it takes no memory besides the kernel's cache."""
+        return self.read(name)
+
     def each[Item, T](self, request: Callable[[Item], T], items: Iterable[Item]) -> Iterable[T]:
         """Make a request for each item, several at once where each waits for a network. Results keep their order."""
         return map(request, items)

@@ -43,8 +43,8 @@ def made(monkeypatch):
     """Weak references to the arrays that were loaded, to which a test adds those that it makes."""
     references, load = [], Blobs.load
 
-    def watched(blobs, version):
-        value = load(blobs, version)
+    def watched(blobs, version, **options):
+        value = load(blobs, version, **options)
         references.extend([weakref.ref(value)] if isinstance(value, np.ndarray) else [])
         return value
 

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 
 from airflow_pipeplugin.state import frame
-from airflow_pipeplugin.state.codec import decode, encode, encode_pieces, register
+from airflow_pipeplugin.state.codec import copy, decode, encode, encode_pieces, register
 from airflow_pipeplugin.state.errors import DamagedError, FormatError, UnstorableError
 from airflow_pipeplugin.state.kinds.registry import MODULES
 from tests.support.equality import exact
@@ -36,6 +36,13 @@ class Custom:
 
 def round_trip(value):
     return decode(encode(value))
+
+
+def as_a_retry_loads_it(value):
+    return copy(decode(encode(decode(encode(value), unbuilt=True)), unbuilt=True))
+
+
+EACH_WAY = pytest.mark.parametrize("round_trip", [round_trip, copy, as_a_retry_loads_it])
 
 
 HASHABLE = [
@@ -71,7 +78,8 @@ def _print_long_ints():
 
 
 @pytest.mark.parametrize("value", HASHABLE + OTHERS, ids=lambda value: type(value).__name__)
-def test_a_value_keeps_its_exact_type(value):
+@EACH_WAY
+def test_a_value_keeps_its_exact_type(value, round_trip):
     assert exact(round_trip(value)) == exact(value)
     assert exact(round_trip([1, value])) == exact([1, value])
 
@@ -85,6 +93,7 @@ KEYS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.char
 ARRAYS = numpy_st.arrays(numpy_st.scalar_dtypes(), numpy_st.array_shapes(min_dims=0, min_side=0, max_side=3))
 
 
+@EACH_WAY
 @given(
     st.recursive(
         KEYS | ARRAYS | st.sets(KEYS),
@@ -92,7 +101,7 @@ ARRAYS = numpy_st.arrays(numpy_st.scalar_dtypes(), numpy_st.array_shapes(min_dim
         max_leaves=12,
     )
 )
-def test_random_values_round_trip(value):
+def test_random_values_round_trip(round_trip, value):
     assert exact(round_trip(value)) == exact(value)
 
 
@@ -118,6 +127,14 @@ def test_arrays_come_back_writable_unshared_and_in_their_own_order():
     assert not decode(data).any()
 
 
+def test_a_copy_shares_no_memory_that_can_change():
+    value = [np.zeros(3), bytearray(3)]
+    unbuilt = decode(encode(value), unbuilt=True)
+    for member in (*copy(value), *copy(unbuilt)):
+        member[0] = 1
+    assert exact(value) == exact(copy(unbuilt)) == exact([np.zeros(3), bytearray(3)])
+
+
 def test_large_buffers_are_not_copied_on_the_way_out():
     array, keys = np.zeros(10_000, np.uint8), [bytes(10_000)]
     pieces = encode_pieces([array, keys])
@@ -135,14 +152,16 @@ def test_large_buffers_are_not_copied_on_the_way_out():
         (np.random.MT19937(1), lambda rng: rng.random_raw()),
     ],
 )
-def test_a_generator_carries_on_where_it_was(generator, draw):
+@EACH_WAY
+def test_a_generator_carries_on_where_it_was(generator, draw, round_trip):
     draw(generator)
     copy = round_trip(generator)
     assert type(copy) is type(generator)
     assert [draw(copy) for _ in range(3)] == [draw(generator) for _ in range(3)]
 
 
-def test_an_arrow_table_keeps_its_schema():
+@EACH_WAY
+def test_an_arrow_table_keeps_its_schema(round_trip):
     table = pa.table({"a": pa.array(["x", "y", None]).dictionary_encode(), "b": [[1], [], None]}, metadata={"k": "v"})
     for value in (table, table.slice(1), table.slice(0, 0)):
         assert round_trip(value).equals(value, check_metadata=True)

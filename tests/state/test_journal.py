@@ -32,6 +32,32 @@ def test_the_last_commit_is_restored(folder_url):
     assert Journal.read(folder_url) is None
 
 
+def test_a_snapshot_that_is_found_unchanged_is_not_written_again(tmp_path):
+    def inodes():
+        return {path.name: path.stat().st_ino for path in (tmp_path / "journal").iterdir()}
+
+    weights = np.arange(300_000)
+    Journal(tmp_path).commit(weights)
+    (inode,) = inodes().values()
+    journal = Journal(tmp_path)
+    assert inodes() == {"000002-00000001.snapshot": inode}
+    weights[7] = -1
+    journal.commit(weights)
+    assert Journal(tmp_path).restore().tolist() == weights.tolist()
+    assert list(inodes()) == ["000003-00000001.snapshot"]
+    assert Journal.read(tmp_path).tolist() == weights.tolist()
+
+
+def test_an_array_that_was_restored_unbuilt_is_followed_by_a_small_delta(folder_url):
+    weights = np.arange(300_000)
+    Journal(folder_url).commit(weights)
+    journal = Journal(folder_url, unbuilt=True)
+    weights[7] = -1
+    journal.commit(weights)
+    assert entries(journal)[-1].size < 2000
+    assert Journal.read(folder_url).tolist() == weights.tolist()
+
+
 def test_reading_takes_nothing_over_and_writes_nothing(tmp_path):
     assert Journal.read(tmp_path / "absent") is None
     assert os.listdir(tmp_path) == []

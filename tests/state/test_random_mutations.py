@@ -7,7 +7,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 
-from airflow_pipeplugin.state import IncrementalState, Journal
+from airflow_pipeplugin.state import IncrementalState, Journal, codec
 from airflow_pipeplugin.state.codec import decode, encode
 from airflow_pipeplugin.state.deltas import addresses, blocks, lineup, matching, shadows
 from tests.support.equality import exact
@@ -127,4 +127,7 @@ def test_deltas_codec_and_journal_follow_a_state_that_changes_in_place(seed, tmp
         handed_out.append((receiver.get_state(), expected))
         if step % 6 == 0:
             assert exact(decode(encode(state))) == exact(Journal.read(tmp_path)) == expected
+        if step % 10 == 5:
+            journal = Journal(tmp_path, unbuilt=True)
+            assert exact(codec.copy(journal.restore())) == expected
     assert all(exact(copy) == expected for copy, expected in handed_out)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from airflow_pipeplugin.state import IncrementalState, Journal
-from airflow_pipeplugin.state.codec import decode, encode
+from airflow_pipeplugin.state.codec import copy, decode, encode
 from airflow_pipeplugin.state.errors import UnstorableError
 from tests.support.equality import exact
 
@@ -23,13 +23,14 @@ DTYPES = [torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.complex64, t
 )
 def test_a_tensor_round_trips_bit_for_bit(tensor):
     assert exact(decode(encode(tensor))) == exact(tensor)
+    assert exact(copy(decode(encode(tensor), unbuilt=True))) == exact(tensor)
 
 
 def test_a_tensor_keeps_its_memory_format():
     for tensor in (GRID.contiguous(memory_format=torch.channels_last), GRID[0, 0].T):
-        copy = decode(encode(tensor))
-        assert copy.equal(tensor)
-        assert copy.stride() == tensor.stride()
+        loaded = decode(encode(tensor))
+        assert loaded.equal(tensor)
+        assert loaded.stride() == tensor.stride()
 
 
 def test_storing_a_tensor_leaves_it_resizable():

@@ -13,7 +13,7 @@ from airflow_pipeplugin.state.remote import RemoteStorage
 from airflow_pipeplugin.state.storage import join
 
 WRITES = ("create", "write", "copy_to", "delete", "delete_tree")
-READS = ("read", "open", "exists", "stat", "list", "walk")
+READS = ("read", "view", "open", "exists", "stat", "list", "walk")
 
 
 class Crash(BaseException):

@@ -142,4 +142,6 @@ class Pass:
         state = position["state"] if position else None
         if isinstance(state, bytes):
             state = codec.decode(state, allow_pickle=setting.allow_pickle)
+        else:  # a commit's arrays are not yet built
+            state = codec.copy(state, allow_pickle=setting.allow_pickle)
         return self.source.open(replace(setting, parts=setting.parts and setting.parts / str(setting.seed)), state)

@@ -39,6 +39,11 @@ def rough_size(saved: Any) -> int:
     return len(saved) if isinstance(saved, (str, bytes, bytearray)) else int(getattr(saved, "nbytes", 8))
 
 
+def only_holds_state(value: Any) -> bool:
+    """Whether loading the state that it already has would do nothing. Others may take that as a sign to rewind."""
+    return is_instance(value, "torch.nn", "Module") or is_instance(value, "torch.optim", "Optimizer")
+
+
 class NothingToLoadInto(Exception):
     """A `state_dict` was saved, and no object is there to take it."""
 

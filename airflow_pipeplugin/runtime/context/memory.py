@@ -42,7 +42,7 @@ class Memory:
     def holds(self, saved: dict[str, Any]) -> bool:
         """Whether the values are just those, and there are no folders."""
         now = {key: values.save() for key, values in self.values.items()}
-        one, other = (codec.encode(each, allow_pickle=self.allow_pickle) for each in (now, saved["values"]))
+        one, other = (codec.checksum(each, allow_pickle=self.allow_pickle) for each in (now, saved["values"]))
         return one == other and not saved["folders"]
 
     def counters(self) -> dict[tuple[str, str], int]:
@@ -91,4 +91,4 @@ class Memory:
 
     def restore_snapshot(self, snapshot: Snapshot) -> None:
         data = snapshot.get("data") or self.folders.read(snapshot["file"])
-        self.restore(codec.decode(data, allow_pickle=self.allow_pickle))
+        self.restore(codec.decode(data, allow_pickle=self.allow_pickle, unbuilt=True))

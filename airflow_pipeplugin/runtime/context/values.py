@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from airflow_pipeplugin.runtime.context.inplace import NothingToLoadInto, Restorer, rough_size, save
+from airflow_pipeplugin.runtime.context.inplace import NothingToLoadInto, Restorer, only_holds_state, rough_size, save
 from airflow_pipeplugin.state import codec
 
 SMALL_BYTES = 4 << 20
@@ -41,7 +41,15 @@ class Values:
         """Leaves `saved` as it is. Unless it is `final`, a value with no object to load it into is passed over."""
         for name in vars(self.namespace).keys() - saved.keys():
             delattr(self.namespace, name)
-        self._put_back(saved, final=final)
+        self._put_back({name: entry for name, entry in saved.items() if not self._has(name, entry)}, final=final)
+
+    def _has(self, name: str, entry: dict[str, Any]) -> bool:
+        """A retry loads a model as it is declared. To load it again would take time, and room for a second one."""
+        value = getattr(self.namespace, name, None)
+        if not (entry["declared"] and value is self._declared.get(name) and only_holds_state(value)):
+            return False
+        now, then = (codec.checksum(each, allow_pickle=self._allow_pickle) for each in (save(value), entry["value"]))
+        return now == then
 
     def _put_back(self, saved: Saved, *, final: bool) -> None:
         values, restorer = vars(self.namespace), Restorer()
@@ -57,8 +65,7 @@ class Values:
 
     def _restore(self, name: str, entry: dict[str, Any], restorer: Restorer) -> Any:
         def copy() -> Any:
-            data = codec.encode(entry["value"], name=name, allow_pickle=self._allow_pickle)
-            return codec.decode(data, allow_pickle=self._allow_pickle)
+            return codec.copy(entry["value"], name=name, allow_pickle=self._allow_pickle)
 
         current, declared = vars(self.namespace).get(name), self._declared.get(name)
         if entry["declared"]:

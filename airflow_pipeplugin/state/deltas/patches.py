@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from airflow_pipeplugin.state.kinds.registry import Memory, kind_of
+from airflow_pipeplugin.state.kinds.registry import Memory, Unbuilt, kind_of
 
 Patch = list[Any]
 
@@ -45,15 +45,23 @@ def _set(value: set[Any], removed: list[Any], added: list[Any]) -> set[Any]:
 
 
 def _memory(value: Any, layout: Any, size: int, writes: list[Memory]) -> Any:
+    if type(value) is Unbuilt:
+        return Unbuilt(value.kind, _written(value.memory, layout, size, writes))
     kind = kind_of(type(value))
     assert kind is not None
-    old_layout, data = kind.reduce(value)
-    in_place = (old_layout, len(data)) == (layout, size) and not data.readonly
-    if not in_place:
-        data = memoryview(bytearray(data[:size]).ljust(size, b"\0"))
+    memory = _written(old := kind.reduce(value), layout, size, writes)
+    return value if memory is old else kind.rebuild(memory)
+
+
+def _written(memory: Memory, layout: Any, size: int, writes: list[Memory]) -> Memory:
+    """The very same memory, if that could take the writes."""
+    if (memory.layout, len(memory.data)) != (layout, size) or memory.data.readonly:
+        resized = bytearray(memory.data[:size])
+        resized.resize(size)
+        memory = Memory(layout, memoryview(resized))
     for start, written in writes:
-        data[start : start + len(written)] = written
-    return value if in_place else kind.rebuild(Memory(layout, data))
+        memory.data[start : start + len(written)] = written
+    return memory
 
 
 _APPLIERS: dict[str, Callable[..., Any]] = {

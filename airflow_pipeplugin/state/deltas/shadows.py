@@ -16,7 +16,7 @@ from airflow_pipeplugin.state.deltas.lineup import Lineup, Run
 from airflow_pipeplugin.state.deltas.matching import match_keys
 from airflow_pipeplugin.state.deltas.packed import CONTAINERS, Packed, all_unchanged, pack
 from airflow_pipeplugin.state.deltas.patches import Patch
-from airflow_pipeplugin.state.kinds.registry import Memory, kind_of
+from airflow_pipeplugin.state.kinds.registry import Memory, Unbuilt, kind_of
 
 SHORT_TUPLE = 32  # a longer one is compared item by item, like a list
 TINY = 128  # a packed container of fewer bytes is no larger than its patch would be
@@ -41,6 +41,8 @@ def _capture_members(value: Any) -> Any:
         return _Mapping(cls, keys, _capture_all(Lineup(value.values())), _attributes(value))
     if (cls is set or cls is frozenset) and are_keys((members := Lineup(value)).items):
         return _Set(cls, members)
+    if cls is Unbuilt:
+        return _Stored(value.kind.cls, value.memory)
     if memory := _memory(value):
         return _Flat(cls, Blocks.copy_of(memory))
     return value if is_atom(value) else _Opaque(cls, encode(value, allow_pickle=True))
@@ -162,6 +164,19 @@ class _Flat(_Shadow):
 
     def rough_size(self) -> int:
         return self.blocks.size
+
+
+@dataclass(eq=False)
+class _Stored(_Shadow):
+    """Nothing changes these bytes, so they need no copy until there is something to compare."""
+
+    memory: Memory
+
+    def compare(self, value: Any) -> Change | None:
+        return _Flat(self.cls, Blocks.copy_of(self.memory)).compare(value)
+
+    def rough_size(self) -> int:
+        return len(self.memory.data)
 
 
 @dataclass(eq=False)

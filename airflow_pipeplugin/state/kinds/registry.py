@@ -1,6 +1,7 @@
 """Which kind stores which type. Types match exactly, so a subclass is never quietly stored as its base."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -26,11 +27,23 @@ class Memory(NamedTuple):
 
 
 class Kind(NamedTuple):
+    cls: type
     tag: str
     reduce: Callable[[Any], Any]
     rebuild: Callable[[Any], Any]
     immutable: bool  # an object that is still the same object has not changed
     flat: bool  # may reduce to a `Memory`
+
+
+@dataclass(frozen=True)
+class Unbuilt:
+    """An array or a tensor that is still only its stored bytes, and so takes no memory of its own, on any device.
+
+    It can be stored again and patched. `codec.copy` builds it.
+    """
+
+    kind: Kind
+    memory: Memory
 
 
 _by_type: dict[type, Kind] = {}
@@ -50,7 +63,7 @@ def register[T](
 
     The tag is part of the stored format, so it never changes.
     """
-    kind = Kind(tag, reduce, rebuild, immutable, flat)
+    kind = Kind(cls, tag, reduce, rebuild, immutable, flat)
     _by_type[cls] = _by_tag[kind.tag] = kind
 
 
