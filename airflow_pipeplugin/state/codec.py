@@ -17,7 +17,7 @@ from airflow_pipeplugin.state.errors import FormatError, UnstorableError
 from airflow_pipeplugin.state.kinds.registry import Memory, Unbuilt, kind_named, kind_of, register
 from airflow_pipeplugin.state.storage import Bytes
 
-__all__ = ["SCALARS", "are_flat_records", "checksum", "copy", "decode", "encode", "encode_pieces", "register"]
+__all__ = ["SCALARS", "alike", "are_flat_records", "copy", "decode", "encode", "encode_pieces", "register"]
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -53,9 +53,10 @@ def copy(value: Any, *, name: str = "value", allow_pickle: bool = False) -> Any:
     return _Decoder(buffers, allow_pickle).value(msgspec.msgpack.decode(tree))
 
 
-def checksum(value: Any, *, allow_pickle: bool = False) -> int:
-    """The same for values that are stored alike."""
-    return frame.checksum_of(encode_pieces(value, allow_pickle=allow_pickle)[0])
+def alike(one: Any, other: Any, *, allow_pickle: bool = False) -> bool:
+    """Whether they are stored with the same checksum."""
+    first, second = (frame.checksum_of(encode_pieces(each, allow_pickle=allow_pickle)[0]) for each in (one, other))
+    return first == second
 
 
 def _take_apart(value: Any, name: str, allow_pickle: bool) -> tuple[bytes, dict[slice, Bytes]]:

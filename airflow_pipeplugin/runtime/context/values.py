@@ -41,15 +41,7 @@ class Values:
         """Leaves `saved` as it is. Unless it is `final`, a value with no object to load it into is passed over."""
         for name in vars(self.namespace).keys() - saved.keys():
             delattr(self.namespace, name)
-        self._put_back({name: entry for name, entry in saved.items() if not self._has(name, entry)}, final=final)
-
-    def _has(self, name: str, entry: dict[str, Any]) -> bool:
-        """A retry loads a model as it is declared. To load it again would take time, and room for a second one."""
-        value = getattr(self.namespace, name, None)
-        if not (entry["declared"] and value is self._declared.get(name) and only_holds_state(value)):
-            return False
-        now, then = (codec.checksum(each, allow_pickle=self._allow_pickle) for each in (save(value), entry["value"]))
-        return now == then
+        self._put_back(saved, final=final)
 
     def _put_back(self, saved: Saved, *, final: bool) -> None:
         values, restorer = vars(self.namespace), Restorer()
@@ -69,10 +61,14 @@ class Values:
 
         current, declared = vars(self.namespace).get(name), self._declared.get(name)
         if entry["declared"]:
-            return restorer.restore(declared, copy())
+            return declared if self._is_loaded(declared, entry["value"]) else restorer.restore(declared, copy())
         if current is declared:  # the task moved on to another object, so the declared one must stay as it is
             try:
                 return restorer.restore(None, copy())
             except NothingToLoadInto:
                 pass
         return restorer.restore(current, copy())
+
+    def _is_loaded(self, value: Any, saved: Any) -> bool:
+        """A retry loads a model as it is declared. To load it again would take time, and room for a second one."""
+        return only_holds_state(value) and codec.alike(save(value), saved, allow_pickle=self._allow_pickle)
