@@ -39,6 +39,7 @@ class Chain:
         if not delta:
             return "delta", []
         if self._dense_deltas >= DENSE_STREAK:
+            del delta  # it may hold copies from a GPU
             self._pause = min(2 << (self._dense_deltas - DENSE_STREAK), LONGEST_PAUSE)
             return self.restart(state)
         self._deltas += 1
@@ -46,6 +47,7 @@ class Chain:
         too_long = self._deltas > MOST_DELTAS or self._delta_bytes > max(self._snapshot_bytes, SMALL)
         has_shrunk = 4 * self._tracker.rough_size() + ENTRY_COST < self._snapshot_rough_size
         if too_long or has_shrunk:
+            del delta
             return self._snapshot(state)
         self._last_checksum = checksum_of(delta[0])
         return "delta", delta

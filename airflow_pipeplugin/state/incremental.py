@@ -40,6 +40,7 @@ class IncrementalState:
     def generate_delta(self, new: Any) -> Delta:
         """Move on to a new state, which may be the old one changed in place."""
         tracker = self._tracker or Tracker(self._state, allow_pickle=self._allow_pickle)
+        self._tracker = None  # unless it gets through
         delta = Delta(self._changes, b"".join(tracker.delta(new, follows=self._last_checksum)))
         self.apply_delta(delta)
         self._tracker = tracker

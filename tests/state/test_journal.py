@@ -1,5 +1,6 @@
 import os
 import threading
+import tracemalloc
 from collections import deque
 from types import SimpleNamespace
 from unittest import mock
@@ -134,6 +135,29 @@ def test_an_unstorable_state_is_named_and_loses_nothing(tmp_path):
     assert Journal.read(tmp_path) == {"a": [1]}
     journal.commit({"a": [1, 2]})
     assert Journal.read(tmp_path) == {"a": [1, 2]}
+
+
+def test_a_change_that_a_refused_commit_saw_is_in_the_next(tmp_path):
+    journal, state = Journal(tmp_path), [np.zeros(3), 1]
+    journal.commit(state)
+    state[0] += 1
+    with pytest.raises(UnstorableError):
+        journal.commit([state[0], deque()])
+    journal.commit(state)
+    assert Journal.read(tmp_path)[0].tolist() == [1, 1, 1]
+
+
+def test_commits_hold_one_copy_of_an_array_that_all_changes(tmp_path):
+    journal, weights = Journal(tmp_path), np.zeros(1 << 20)
+    tracemalloc.start()
+    try:
+        for _ in range(8):
+            weights += 1
+            journal.commit(weights)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.2 * weights.nbytes
 
 
 def test_a_pickle_is_loaded_only_where_that_is_allowed(tmp_path):

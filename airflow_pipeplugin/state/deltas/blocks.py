@@ -10,7 +10,7 @@ GRAIN = 1 << 10  # the unit of sending
 
 
 class Blocks(NamedTuple):
-    """A copy of flat memory. Blocks that did not change are shared with the next copy.
+    """A copy of flat memory. Comparing turns it into the next copy block by block, so there are never two.
 
     `bytes.startswith` is the comparison throughout: it is memcmp, and takes a view without copying it.
     """
@@ -26,8 +26,8 @@ class Blocks(NamedTuple):
 
     def compare(self, memory: Memory) -> tuple[Patch | None, Blocks]:
         layout, data = memory
-        starts = range(0, len(data), BLOCK)
-        blocks = (self.blocks + [b""] * (len(starts) - len(self.blocks)))[: len(starts)]
+        starts, blocks = range(0, len(data), BLOCK), self.blocks
+        blocks[len(starts) :] = [b""] * (len(starts) - len(blocks))
         spans: list[list[int]] = []
         for index, start in enumerate(starts):
             if not blocks[index].startswith(block := data[start : start + BLOCK]):

@@ -1,6 +1,6 @@
 """A shadow remembers a value as it was, and gives the patch that leads from there to a later value.
 
-An atom is its own shadow. Shadows never change: comparing gives a new one, so a failed commit spoils nothing.
+An atom is its own shadow. Comparing uses a shadow up, and gives a new one.
 """
 
 from abc import ABC, abstractmethod

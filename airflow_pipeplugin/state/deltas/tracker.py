@@ -10,7 +10,7 @@ from airflow_pipeplugin.state.storage import Bytes
 
 
 class Tracker:
-    """Remembers the last state that it was shown. A call that raises leaves it as it was."""
+    """Remembers the last state that it was shown. After a call that raises, it is of no more use."""
 
     def __init__(self, state: Any, *, allow_pickle: bool) -> None:
         self._shadow, self._allow_pickle = _remember(state), allow_pickle
