@@ -32,6 +32,7 @@ STAGES = {
         *("dedup, shuffle", "take", "mix", "skip_errors"),
     ],
     "short lines": ["dedup", "shuffle", "mix"],
+    "nested records": ["dedup by id, shuffle"],
     "token arrays": ["pack"],
     "10 kB files": ["read_files"],
 }

@@ -1,11 +1,11 @@
 """Values to bytes and back, with their exact types, and with no pickle unless that is allowed.
 
-Scalars and runs of flat records are MessagePack's own. All else is a tagged array, such as `["tuple", [1, 2]]`.
+Scalars and runs of records like JSON's are MessagePack's own. All else is a tagged array, such as `["tuple", [1, 2]]`.
 """
 
 import pickle
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from typing import Any
 
@@ -17,13 +17,15 @@ from airflow_pipeplugin.state.errors import FormatError, UnstorableError
 from airflow_pipeplugin.state.kinds.registry import Memory, Unbuilt, kind_named, kind_of, register
 from airflow_pipeplugin.state.storage import Bytes
 
-__all__ = ["SCALARS", "alike", "are_flat_records", "copy", "decode", "encode", "encode_pieces", "register"]
+__all__ = ["SCALARS", "are_plain_records", "copy", "decode", "encode", "encode_pieces", "register"]
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 COLLECTIONS: dict[str, Callable[[list[Any]], Any]] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 MAPPINGS: dict[str, Callable[[dict[Any, Any]], Any]] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
 LARGE = 4096  # longer bytes are written beside the tree rather than copied into it
+PLAIN_DEPTH = 8
 
+_PLAIN = SCALARS - {bytes}  # bytes may be large, and so are left to the buffers
 _pack = msgspec.msgpack.encode
 
 
@@ -51,12 +53,6 @@ def copy(value: Any, *, name: str = "value", allow_pickle: bool = False) -> Any:
     """What storing and loading it would give, with each buffer copied only once."""
     tree, buffers = _take_apart(value, name, allow_pickle)
     return _Decoder(buffers, allow_pickle).value(msgspec.msgpack.decode(tree))
-
-
-def alike(one: Any, other: Any, *, allow_pickle: bool = False) -> bool:
-    """Whether they are stored with the same checksum."""
-    first, second = (frame.checksum_of(encode_pieces(each, allow_pickle=allow_pickle)[0]) for each in (one, other))
-    return first == second
 
 
 def _take_apart(value: Any, name: str, allow_pickle: bool) -> tuple[bytes, dict[slice, Bytes]]:
@@ -121,7 +117,7 @@ class _Encoder:
         """The members of a container. `labels` are their keys or positions, where they have any."""
         types = set(map(type, items))
         scalars = types <= SCALARS and not (types == {bytes} and sum(map(len, items)) > LARGE * len(items))
-        if scalars or (types == {dict} and are_flat_records(items)):
+        if scalars or (types == {dict} and are_plain_records(items, PLAIN_DEPTH)):
             try:
                 return msgspec.Raw(_pack(list(items)))
             except OverflowError, UnicodeEncodeError:
@@ -160,10 +156,18 @@ class _Encoder:
             raise _Refusal(f"{what}, which cannot be pickled ({error})") from error
 
 
-def are_flat_records(dicts: Collection[dict[Any, Any]]) -> bool:
-    """Whether they hold only text keys and scalars. Bytes may be large, and so are left to the buffers."""
-    values = chain.from_iterable(map(dict.values, dicts))
-    return set(map(type, values)) <= SCALARS - {bytes} and set(map(type, chain.from_iterable(dicts))) <= {str}
+def are_plain_records(dicts: Collection[dict[Any, Any]], depth: int = 0, lists: Collection[list[Any]] = ()) -> bool:
+    """Whether they hold only text keys, scalars and, to this depth, lists and dicts. It looks at a level at a time."""
+
+    def values() -> Iterator[Any]:
+        return chain.from_iterable(chain(map(dict.values, dicts), lists))
+
+    others = set(map(type, values())) - _PLAIN
+    if not others <= {dict, list} or (others and not depth) or not set(map(type, chain.from_iterable(dicts))) <= {str}:
+        return False
+    # Each only once, or a value that contains itself would multiply at each level.
+    inner: Any = {cls: {id(value): value for value in values() if type(value) is cls}.values() for cls in others}
+    return not inner or are_plain_records(inner.get(dict, ()), depth - 1, inner.get(list, ()))
 
 
 class _Decoder:

@@ -45,6 +45,7 @@ def stages(source: str) -> dict[str, Callable[[Any], Any]]:
         "split": lambda pipe: pipe.split("id", train=0.9, val=0.1)["train"],
         "shuffle": lambda pipe: pipe.shuffle(),
         "dedup, shuffle": lambda pipe: pipe.dedup("text").shuffle(),
+        "dedup by id, shuffle": lambda pipe: pipe.dedup("id").shuffle(),
         "take": lambda pipe: pipe.take(1000),
         "pack": lambda pipe: pipe.pack("tokens", 1024),
         "mix": lambda pipe: mix([pipe, pipe.map(tag)], weights=[2, 1]),

@@ -1,6 +1,7 @@
-"""A large state is loaded no more often than it must be, since a second copy may not fit on the device."""
+"""Models, optimizers and other large states. A second copy of one may not fit on its device."""
 
 import gc
+import weakref
 
 import numpy as np
 import psutil
@@ -16,11 +17,18 @@ SHAPE = (512, 1024)
 
 
 @pytest.fixture
-def built(monkeypatch):
-    """The shapes of the tensors that were built from stored bytes."""
-    shapes, empty = [], torch.empty_permuted
-    monkeypatch.setattr(torch, "empty_permuted", lambda shape, *a, **k: shapes.append(shape) or empty(shape, *a, **k))
-    return shapes
+def alive(monkeypatch):
+    """As each large tensor is built from stored bytes, how many of those there are."""
+    counts, tensors, empty = [], [], torch.empty_permuted
+
+    def watched(*arguments, **options):
+        if (tensor := empty(*arguments, **options)).shape == SHAPE:
+            tensors.append(weakref.ref(tensor))
+            counts.append(sum(each() is not None for each in tensors))
+        return tensor
+
+    monkeypatch.setattr(torch, "empty_permuted", watched)
+    return counts
 
 
 def training(fuse, before_the_loop=lambda model, optimizer: None):
@@ -46,16 +54,16 @@ def step(model, optimizer):
     optimizer.zero_grad()
 
 
-def test_a_later_epoch_or_a_retry_builds_each_tensor_once(tmp_path, fuse, built):
+def test_a_later_epoch_or_a_retry_holds_no_second_state(tmp_path, fuse, alive):
     expected = training(fuse).run(tmp_path / "calm")["bias"]
-    assert built.count(list(SHAPE)) == 3
+    assert max(alive) == 2  # the optimizer's two moments
     fuse.arm((2, 2))
     with pytest.raises(Boom):
         training(fuse).run(tmp_path, "run")
-    built.clear()
+    alive.clear()
     gc.collect()  # what the error held
     assert exact(training(fuse).run(tmp_path, "run")["bias"]) == exact(expected)
-    assert built.count(list(SHAPE)) == 3
+    assert max(alive) == 3  # and the weights, while they are loaded
     assert not [each.path for each in psutil.Process().memory_maps() if str(tmp_path) in each.path]
 
 
@@ -73,6 +81,36 @@ def test_a_model_that_is_changed_before_the_loop_is_loaded_again(tmp_path, fuse,
     fuse.arm((1, 1), (2, 2))
     assert exact(run_until_done(training(fuse, change), tmp_path)["bias"]) == exact(expected)
     assert len(fuse.seen) == 6
+
+
+def test_a_lazy_layer_takes_its_shape_from_the_commit(tmp_path, fuse):
+    def task(ctx):
+        model = torch.nn.Sequential(torch.nn.Linear(SHAPE[1], 2048), torch.nn.LazyLinear(2))
+        ctx.resume(model=model)
+        for record in ctx.feed(numbers(3), workers=0):
+            fuse(record["n"])
+            output = model(torch.ones(SHAPE[1]))
+            ctx.checkpoint()
+        return output.detach()
+
+    job = one_task(task, commit_every=3600)
+    expected = job.run(tmp_path / "calm")["result"]
+    fuse.arm(2)
+    assert exact(run_until_done(job, tmp_path)["result"]) == exact(expected)
+    assert fuse.seen == [0, 1, 2]
+
+
+def test_tensors_may_be_keys_and_members(tmp_path, fuse):
+    def task(ctx):
+        kept = ctx.keep(members=set(), keys={})
+        for record in ctx.feed(numbers(3), workers=0):
+            fuse(record["n"])
+            kept.members.add(torch.tensor(record["n"]))
+            kept.keys[torch.tensor(record["n"])] = 0
+        return sorted(map(int, kept.members)), list(map(int, kept.keys))
+
+    fuse.arm(2)
+    assert run_until_done(one_task(task, max_epochs=2), tmp_path)["result"] == ([0, 0, 1, 1, 2, 2], [0, 1, 2] * 2)
 
 
 class Walk:

@@ -111,6 +111,17 @@ def test_a_list_of_records_keeps_its_types_and_key_order(odd):
     assert exact(decode(encode(records))) == exact(records)
 
 
+@pytest.mark.parametrize(
+    "odd", [["tuple", [1]], [], 2**70, "\ud800", b"x", bytearray(1), (1,), {1}, {1: 2}, Counter(a=1), np.float64(1)]
+)
+@pytest.mark.parametrize("depth", [1, 2, 3, 8, 9, 12])
+def test_nested_records_keep_their_types_at_any_depth(odd, depth):
+    for level in range(depth):
+        odd = {"b": odd, "a": [0.5]} if level % 2 else [odd, {}]
+    records = [{"turns": [{"role": "user"}]}, {"odd": odd}]
+    assert exact(round_trip(records)) == exact(records)
+
+
 def test_records_nested_to_the_limit_round_trip():
     value = None
     for _ in range(256):
@@ -213,6 +224,13 @@ def test_a_value_that_contains_itself_is_refused():
     value.append(value)
     with pytest.raises(UnstorableError, match="contains itself"):
         encode(value)
+
+
+def test_records_that_all_refer_to_their_own_list_are_refused():
+    records = []
+    records += [{"siblings": records} for _ in range(1000)]
+    with pytest.raises(UnstorableError, match="contains itself"):
+        encode(records)
 
 
 def test_pickle_is_written_and_read_only_when_allowed(monkeypatch):

@@ -150,12 +150,28 @@ def test_a_seed_reaches_cuda_whenever_that_starts(monkeypatch):
     assert [device.seed for device in torch.cuda.default_generators] == [3, 3]
 
 
-@pytest.mark.parametrize("seed", [torch.manual_seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all])
-def test_the_callers_seed_for_cuda_is_put_back_before_that_starts(monkeypatch, seed):
-    seed(-5)
+SEEDERS = [torch.manual_seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all]
+
+
+@pytest.mark.parametrize("first", SEEDERS)
+@pytest.mark.parametrize("second", SEEDERS)
+def test_the_callers_seeds_for_cuda_are_put_back_before_that_starts(monkeypatch, first, second):
+    seed_globals(1)
+    first(-5)
+    second(6)
+    expected = [(seed % 2**64, offset) for seed, offset in start_cuda(monkeypatch, 3)]
+    monkeypatch.undo()
     with OwnGenerators(2):
         pass
-    assert start_cuda(monkeypatch, 1) == [(2**64 - 5, 0)]
+    assert start_cuda(monkeypatch, 3) == expected
+
+
+def test_no_seed_is_left_waiting_for_a_caller_that_gave_none(monkeypatch):
+    """It would undo the caller's `set_rng_state`."""
+    monkeypatch.setattr(torch.cuda, "_lazy_seed_tracker", type(torch.cuda._lazy_seed_tracker)())
+    with OwnGenerators(2):
+        pass
+    assert start_cuda(monkeypatch, 1) == [(None, None)]
 
 
 @pytest.mark.parametrize("count", [1, 3, 4])

@@ -54,7 +54,7 @@ class ItemChunks(Chunks):
 
 def _copy(records: list[Record]) -> list[Record]:
     """A function that changes a record must change neither the next pass nor another mention of the same dict."""
-    if set(map(type, records)) == {dict} and codec.are_flat_records(records):
+    if set(map(type, records)) == {dict} and codec.are_plain_records(records):
         return list(map(dict.copy, records))
     try:
         return [pickle.loads(pickle.dumps(record)) for record in records]  # several times faster than deepcopy

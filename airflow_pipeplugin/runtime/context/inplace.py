@@ -1,7 +1,7 @@
 """Saves the user's objects as plain values, and puts those back into the very same objects."""
 
 import random
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 from airflow_pipeplugin.data.libraries import is_instance, is_tensor
@@ -39,9 +39,10 @@ def rough_size(saved: Any) -> int:
     return len(saved) if isinstance(saved, (str, bytes, bytearray)) else int(getattr(saved, "nbytes", 8))
 
 
-def only_holds_state(value: Any) -> bool:
-    """Whether loading the state that it already has would do nothing. Others may take that as a sign to rewind."""
-    return is_instance(value, "torch.nn", "Module") or is_instance(value, "torch.optim", "Optimizer")
+def make_room(value: Any) -> None:
+    """Let go of what a load is about to replace: two states of an optimizer may not fit on a GPU."""
+    if is_instance(value, "torch.optim", "Optimizer") and type(value).__module__.startswith("torch.optim."):
+        value.state = defaultdict(dict)
 
 
 class NothingToLoadInto(Exception):

@@ -42,7 +42,8 @@ class Memory:
     def holds(self, saved: dict[str, Any]) -> bool:
         """Whether the values are just those, and there are no folders."""
         now = {key: values.save() for key, values in self.values.items()}
-        return codec.alike(now, saved["values"], allow_pickle=self.allow_pickle) and not saved["folders"]
+        one, other = (codec.encode(each, allow_pickle=self.allow_pickle) for each in (now, saved["values"]))
+        return one == other and not saved["folders"]
 
     def counters(self) -> dict[tuple[str, str], int]:
         """The whole numbers among the values, by namespace and name."""

@@ -83,7 +83,8 @@ class Replay:
 
     def arrive(self) -> None:
         self.close()
-        self._memory.restore(self.commit.pop("memory"), final=True)  # the commit lasts as long as the task
+        self._memory.restore(self.commit["memory"], final=True)
+        del self.commit["memory"]  # the commit lasts as long as the task
         self._on_arrival()
 
     def close(self) -> None:

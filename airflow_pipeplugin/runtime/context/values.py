@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from airflow_pipeplugin.runtime.context.inplace import NothingToLoadInto, Restorer, only_holds_state, rough_size, save
+from airflow_pipeplugin.runtime.context.inplace import NothingToLoadInto, Restorer, make_room, rough_size, save
 from airflow_pipeplugin.state import codec
 
 SMALL_BYTES = 4 << 20
@@ -61,14 +61,11 @@ class Values:
 
         current, declared = vars(self.namespace).get(name), self._declared.get(name)
         if entry["declared"]:
-            return declared if self._is_loaded(declared, entry["value"]) else restorer.restore(declared, copy())
+            make_room(declared)
+            return restorer.restore(declared, copy())
         if current is declared:  # the task moved on to another object, so the declared one must stay as it is
             try:
                 return restorer.restore(None, copy())
             except NothingToLoadInto:
                 pass
         return restorer.restore(current, copy())
-
-    def _is_loaded(self, value: Any, saved: Any) -> bool:
-        """A retry loads a model as it is declared. To load it again would take time, and room for a second one."""
-        return only_holds_state(value) and codec.alike(save(value), saved, allow_pickle=self._allow_pickle)

@@ -35,9 +35,9 @@ class Kind(NamedTuple):
     flat: bool  # may reduce to a `Memory`
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # a tensor may be a key, and is then known by its identity
 class Unbuilt:
-    """An array or a tensor that is still only its stored bytes, and so takes no memory of its own, on any device.
+    """An array or a tensor that is still only its stored bytes, and so takes no room on a device.
 
     It can be stored again and patched. `codec.copy` builds it.
     """
