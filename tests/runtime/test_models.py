@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -98,6 +99,43 @@ def test_a_lazy_layer_takes_its_shape_from_the_commit(tmp_path, fuse):
     fuse.arm(2)
     assert exact(run_until_done(job, tmp_path)["result"]) == exact(expected)
     assert fuse.seen == [0, 1, 2]
+
+
+def test_a_model_is_loaded_even_if_a_part_of_it_has_brought_back_all_its_state(tmp_path, fuse):
+    def task(ctx):
+        model, derived = torch.nn.Sequential(torch.nn.Linear(1, 1)), {}
+
+        def refresh(*_):
+            derived["weight"] = model[0].weight.item()
+
+        refresh()
+        model.register_load_state_dict_post_hook(refresh)
+        state = ctx.resume(part=model[0], model=model, total=0.0)
+        for record in ctx.feed(numbers(4), workers=0):
+            fuse(record["n"])
+            state.total += derived["weight"]
+            model[0].weight.data += 1
+            refresh()
+        return state.total
+
+    expected = one_task(task).run(tmp_path / "calm")["result"]
+    fuse.arm(2)
+    assert run_until_done(one_task(task), tmp_path)["result"] == expected
+    assert fuse.seen == [0, 1, 2, 3]
+
+
+def test_a_task_that_swallows_a_failed_load_starts_over(tmp_path, fuse):
+    def task(ctx):
+        state = ctx.resume(best=None, count=0)
+        with suppress(TypeError):  # there is no model to load `best` into
+            for record in ctx.feed(numbers(4), workers=0):
+                fuse(record["n"])
+                state.best, state.count = torch.nn.Linear(1, 1), state.count + 1
+        return state.count
+
+    fuse.arm(2)
+    assert run_until_done(one_task(task), tmp_path)["result"] == 4
+    assert fuse.seen == [0, 1, 0, 1, 2, 3]
 
 
 def test_tensors_may_be_keys_and_members(tmp_path, fuse):
