@@ -117,17 +117,18 @@ def test_deltas_codec_and_journal_follow_a_state_that_changes_in_place(seed, tmp
     rng = random.Random(seed)
     state = {index: build(rng, 0) for index in range(4)}
     sender, receiver, journal = IncrementalState(state), IncrementalState(state), Journal(tmp_path)
-    handed_out = []
+    retried, handed_out = Journal(tmp_path / "retried"), []
     for step in range(25):
         for target in rng.choices(list(containers(state)), k=rng.choice([0, 1, 3, 10])):
             mutate(rng, target)
         expected = exact(deepcopy(state))
         receiver.apply_delta(sender.generate_delta(state))
         journal.commit(state)
+        retried.commit(state)
         handed_out.append((receiver.get_state(), expected))
         if step % 6 == 0:
             assert exact(decode(encode(state))) == exact(Journal.read(tmp_path)) == expected
         if step % 10 == 5:
-            journal = Journal(tmp_path, unbuilt=True)
-            assert exact(codec.copy(journal.restore())) == expected
+            retried = Journal(tmp_path / "retried", unbuilt=True)
+            assert exact(codec.copy(retried.restore())) == expected
     assert all(exact(copy) == expected for copy, expected in handed_out)
