@@ -1,6 +1,5 @@
 """Local folders: those that `ctx.folder()` makes, and the copies that readers of such a blob get."""
 
-import mmap
 import os
 import shutil
 import tempfile
@@ -19,6 +18,7 @@ from airflow_pipeplugin.runtime.scratch import PREFIX, Scratch, empty
 from airflow_pipeplugin.runtime.workspace import safe_name
 from airflow_pipeplugin.state import codec
 from airflow_pipeplugin.state.errors import DamagedError
+from airflow_pipeplugin.state.local import content_of
 from airflow_pipeplugin.state.storage import Bytes, Storage
 
 _COPY_TIME = 1_000_000_000  # any fixed time will do; zip files refuse those before 1980
@@ -147,8 +147,7 @@ class Folders:
         }
 
     def _store_file(self, path: Path) -> tuple[str, str, int]:
-        with _content(path) as data:
-            return *self.store(data, path.name), path.stat().st_mode & 0o777
+        return *self.store(content_of(path), path.name), path.stat().st_mode & 0o777
 
     def _fill(self, folder: Path, listing: Listing, source: Storage | None = None) -> None:
         source = source or self._storage
@@ -162,9 +161,8 @@ class Folders:
             name, digest, mode = entry
             with _missing_is_damage(), source.open(name) as stored, open(folder / within, "wb") as copy:
                 shutil.copyfileobj(stored, copy)
-            with _content(folder / within) as data:
-                if xxhash.xxh3_128_hexdigest(data) != digest:
-                    raise DamagedError(f"{source.url}/{name} is damaged")
+            if xxhash.xxh3_128_hexdigest(content_of(folder / within)) != digest:
+                raise DamagedError(f"{source.url}/{name} is damaged")
             (folder / within).chmod(mode | 0o600)
             os.utime(folder / within, (_COPY_TIME, _COPY_TIME))
 
@@ -180,12 +178,6 @@ def _missing_is_damage() -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise DamagedError(f"a stored file is missing: {error}") from error
-
-
-@contextmanager
-def _content(path: Path) -> Iterator[Bytes]:
-    with open(path, "rb") as file:
-        yield memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if path.stat().st_size else b""
 
 
 def _fetch(fields: tuple[Listing, str, bool]) -> Any:

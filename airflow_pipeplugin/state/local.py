@@ -96,10 +96,7 @@ class LocalStorage(Storage):
             return file.read(-1 if end is None else max(0, end - (start or 0)))
 
     def view(self, name: str) -> Bytes:
-        with self.open(name) as file:
-            if os.fstat(file.fileno()).st_size < _WORTH_MAPPING:
-                return file.read()
-            return memoryview(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ, trackfd=False))
+        return content_of(self._path(name))
 
     def open(self, name: str) -> BinaryIO:
         return open(self._path(name), "rb")
@@ -147,6 +144,14 @@ class LocalStorage(Storage):
         while os.path.lexists(path):
             with suppress(FileNotFoundError):  # someone else is deleting it too
                 shutil.rmtree(path)
+
+
+def content_of(path: str | os.PathLike[str]) -> Bytes:
+    """A large file is mapped, so it must not change while this is in use."""
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size < _WORTH_MAPPING:
+            return file.read()
+        return memoryview(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ, trackfd=False))
 
 
 def _path_of(file: BinaryIO) -> str:
